@@ -1,0 +1,6 @@
+"""`python -m mnljax`."""
+
+from mnljax.cli import app
+
+if __name__ == "__main__":
+    app(prog_name="mnljax")

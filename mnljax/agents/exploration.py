@@ -1,0 +1,58 @@
+"""Exploration rules: from a confidence set to Q-values."""
+
+from typing import Any
+
+import jax
+from flax import struct
+from jax import Array
+
+from mnljax import planning
+from mnljax.agents.confidence import EllipsoidRegion, Pair
+from mnljax.kernels.axes import dot
+from mnljax.kernels.bonus import LEMMA_3_WEIGHT, whitened_taylor_bonus
+from mnljax.kernels.linalg import whiten
+from mnljax.kernels.runs import across_runs, handles_runs
+from mnljax.models import FiniteModel
+
+
+class Greedy(struct.PyTreeNode):
+    """Plan as if the estimate were true."""
+
+    @handles_runs
+    def q_values(self, key: Array, model: FiniteModel, region: Any) -> Array:
+        return planning.optimal_q(model, model.probabilities(region.theta))
+
+
+class Bonus(struct.PyTreeNode):
+    """Q = [r + P V + bonus], clipped to [0, H]. Subclass it and write `bonus`."""
+
+    def bonus(self, pair: Pair) -> Array:
+        """The bonus of one state and action, a scalar, for rewards in [0, 1]."""
+        raise NotImplementedError
+
+    @handles_runs
+    def q_values(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> Array:
+        def prepare(tables: tuple[Bonus, Pair]) -> tuple[Array, Array]:
+            rule, pair = tables
+            return pair.probabilities, across_runs(rule.bonus, pair.radius.ndim)(pair)
+
+        tables = jax.tree.map(model.as_table, self), region.pairs(model)
+        return planning.backward_induction(model, add_bonus, tables, clip=True, prepare=prepare)
+
+
+def add_bonus(prepared: tuple[Array, Array], values: Array) -> Array:
+    probabilities, bonus = prepared
+    return dot(probabilities, values) + bonus
+
+
+class TaylorBonus(Bonus):
+    """The second-order bonus of Lemma 3 (Li et al. 2024, Eq. 11)."""
+
+    second_order: Any = LEMMA_3_WEIGHT
+
+    @handles_runs
+    def bonus(self, pair: Pair) -> Array:
+        whitened = whiten(pair.whitener, pair.features)
+        return whitened_taylor_bonus(
+            pair.probabilities, whitened, pair.radius, pair.horizon, self.second_order
+        )

@@ -1,0 +1,68 @@
+"""Estimators whose cost per episode is constant."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax.agents.settings import Setting, resolve
+from mnljax.kernels.linalg import identity
+from mnljax.kernels.omd import Iterate, Observation, mirror_step
+from mnljax.kernels.runs import handles_runs
+from mnljax.models import FiniteModel, Trajectory
+
+
+class OnlineEstimate(struct.PyTreeNode):
+    """`model.unpack(state.theta)` gives the estimate in the user's order and units."""
+
+    iterate: Iterate  # its last axis is T, one estimate per stage or one for all
+    episodes: Array  # how many have been seen
+
+    @property
+    def theta(self) -> Array:
+        """[b, G, T]"""
+        return self.iterate.theta
+
+    @property
+    def metric(self) -> Array:
+        """[b, b, G, T], the matrix in whose norm the estimate is accurate."""
+        return self.iterate.hessian
+
+
+class OnlineMirrorDescent(struct.PyTreeNode):
+    """Second-order online mirror descent (Li et al. 2024, Eq. 9), from θ = 0 and 𝓗 = λI."""
+
+    step_size: Setting  # η
+    regularization: Setting  # λ
+
+    def init(self, model: FiniteModel) -> OnlineEstimate:
+        theta = jnp.zeros(model.parameter_shape)
+        ridge = identity(len(theta), 2) * resolve(self.regularization, model)
+        return OnlineEstimate(Iterate.at(theta, ridge + jnp.zeros_like(theta)), jnp.int32(0))
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return mirror_step(iterate, seen, resolve(self.step_size, model), model.bound)
+
+    @handles_runs
+    def update(
+        self, model: FiniteModel, state: OnlineEstimate, trajectory: Trajectory
+    ) -> OnlineEstimate:
+        seen = model.observe(trajectory)
+        if not model.shared:
+            return OnlineEstimate(self.step(model, state.iterate, seen), state.episodes + 1)
+
+        # One parameter takes the episode's H steps in order, each as a batch of one stage.
+        axis = -1 - model.batch_rank
+        steps = jax.tree.map(lambda x: jnp.expand_dims(jnp.moveaxis(x, axis, 0), axis), seen)
+        iterate, _ = jax.lax.scan(
+            lambda iterate, one: (self.step(model, iterate, one), None), state.iterate, steps
+        )
+        return OnlineEstimate(iterate, state.episodes + 1)
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        return {
+            "step_size": resolve(self.step_size, model),
+            "regularization": resolve(self.regularization, model),
+        }

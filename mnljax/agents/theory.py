@@ -1,0 +1,53 @@
+"""The constants that Li et al. (2024) prove their theorems with."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax.agents.settings import Setting, resolve
+from mnljax.models import FiniteModel
+
+
+def sample_number(model: FiniteModel, episode: Any) -> Array:
+    """The paper's k: one more than the transitions that each parameter has been fitted to."""
+    return (jnp.asarray(episode, float) - 1) * (model.horizon if model.shared else 1) + 1
+
+
+def most_outcomes(model: FiniteModel) -> Array:
+    """The paper's U, which padding does not change."""
+    return model.mask.sum(axis=0).max(axis=(0, 1)).astype(float)
+
+
+class OnlineStepSize(struct.PyTreeNode):
+    """η = ½·log(1 + U) + B + 1 (Lemma 2)."""
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        return jnp.log1p(most_outcomes(model)) / 2 + model.bound + 1
+
+
+class OnlineRegularization(struct.PyTreeNode):
+    """λ = 84√2·η·(B + d) (Lemma 2)."""
+
+    step_size: Setting
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        return 84 * 2**0.5 * resolve(self.step_size, model) * (model.bound + model.dim)
+
+
+class OnlineRadius(struct.PyTreeNode):
+    """The β of Lemma 2, in the explicit form of Appendix F.2, with 4λB² for the printed 4λB."""
+
+    step_size: Setting
+    regularization: Setting
+    delta: Any
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        eta, lam = resolve(self.step_size, model), resolve(self.regularization, model)
+        k = sample_number(model, episode)
+        log_term = jnp.log(2 * model.horizon * jnp.sqrt(1 + 2 * k) / self.delta)
+        loss_range = 3 * jnp.log1p((most_outcomes(model) + 1) * k) + 3
+        noise = loss_range * (17 * lam / 16 + 2 * jnp.sqrt(lam) * log_term + 16 * log_term**2) + 2
+        mixing = 6**0.5 * (7 * eta / 6) * model.dim * jnp.log1p((k + 1) / (2 * lam))
+        return jnp.sqrt(2 * eta * (noise + mixing) + 4 * lam * model.bound**2)

@@ -1,0 +1,103 @@
+"""An environment from the user's own features."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from mnljax import validation
+from mnljax.envs.assembly import Tables, assemble, staged, with_stages
+from mnljax.envs.blocks import find_blocks
+from mnljax.envs.finite import FiniteEnv
+
+
+def from_arrays(
+    features: Any,
+    successors: Any,
+    rewards: Any,
+    theta: Any,
+    horizon: int,
+    *,
+    mask: Any = None,
+    bound: Any = None,
+    offsets: Any = None,
+    outcome_rewards: Any = None,
+    initial_state: Any = 0,
+) -> FiniteEnv:
+    """An MDP in which outcome u of a state and action has probability ∝ exp(φ_u·θ + offset_u).
+
+    Every table may have a leading axis of H stages. Entries of masked outcomes are never read, so
+    they may hold NaN or −1.
+
+    Args:
+        features: [S, A, U, d], of any scale.
+        successors: [S, A, U], the state that each outcome leads to. Outcomes may share one.
+        rewards: [S, A], of any scale.
+        theta: [H, d], or [d] if the stages share it; learners then pool the stages.
+        horizon: H, the number of steps in an episode.
+        mask: [S, A, U], true for the outcomes that exist.
+        bound: the bound B on ‖θ‖ that learners are told; by default twice the largest, at least 1.
+        offsets: [S, A, U], known terms of the logits. −∞ masks an outcome.
+        outcome_rewards: [S, A, U], paid on top of `rewards` when the outcome occurs.
+        initial_state: a state, or [S] probabilities.
+
+    >>> coin = from_arrays([[[[0], [1]]]], [[[0, 0]]], [[1]], theta=[0.5], horizon=3)
+    >>> print(coin.model.outcomes, coin.bound)
+    2 1.0
+    """
+    horizon = validation.count("horizon", horizon)
+    features = validation.real_array("features", features)
+    if features.ndim not in (4, 5) or 0 in features.shape:
+        raise ValueError(
+            f"features has shape {features.shape}; pass [S, A, U, d] or [H, S, A, U, d], "
+            "with no empty axis"
+        )
+    states, actions, outcomes, dim = features.shape[-4:]
+    shape = states, actions, outcomes
+
+    def per_outcome(name: str, value: Any, default: float = 0) -> Any:
+        value = np.full(shape, default) if value is None else value
+        return staged(name, value, "S, A, U", shape, horizon)
+
+    offsets = per_outcome("offsets", offsets)
+    mask = _checked_mask(per_outcome("mask", mask, default=1), offsets)
+
+    def unmasked(name: str, array: Any, exists: Any = mask, rank: int = 3) -> Any:
+        """The array with 0 wherever no stage reads it."""
+        if array.ndim == rank < exists.ndim:
+            exists = exists.any(axis=0)
+        array = (jnp if validation.is_traced(array, exists) else np).where(exists, array, 0)
+        validation.require_finite(name, array)
+        return array
+
+    features = staged("features", features, "S, A, U, d", (*shape, dim), horizon)
+    features = unmasked("features", features, mask[..., None], rank=4) * mask[..., None]
+    successors = unmasked("successors", per_outcome("successors", successors))
+    is_state = (successors >= 0) & (successors < states) & (successors % 1 == 0)
+    fix = f"is {{:g}}; use a state from 0 to {states - 1}, or mask this outcome"
+    validation.require("successors", is_state, successors, fix)
+    rewards = staged("rewards", rewards, "S, A", shape[:2], horizon)
+    validation.require_finite("rewards", rewards)
+    if outcome_rewards is not None:
+        paid = per_outcome("outcome_rewards", outcome_rewards)
+        outcome_rewards = with_stages(unmasked("outcome_rewards", paid), 3)
+
+    tables = Tables(
+        with_stages(mask, 3),
+        with_stages(successors, 3),
+        with_stages(unmasked("offsets", offsets), 3),
+        with_stages(rewards, 2),
+        outcome_rewards,
+    )
+    theta = staged("theta", theta, "d", (dim,), horizon)
+    blocks = find_blocks(with_stages(features, 4))
+    return assemble(blocks, tables, theta, horizon, bound, initial_state)
+
+
+def _checked_mask(mask: Any, offsets: Any) -> Any:
+    validation.require("mask", (mask == 0) | (mask == 1), mask, "is {:g}; use True or False")
+    fix = "leaves this state and action no outcome; keep at least one, such as a self-loop"
+    validation.require("mask", mask.any(-1), mask.any(-1), fix)
+    mask = (mask == 1) & (offsets != -np.inf)
+    validation.require("offsets", mask.any(-1), mask.any(-1), fix)
+    return mask

@@ -1,0 +1,103 @@
+"""A finite model with its true parameter: sampling and exact values."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax import planning, validation
+from mnljax.kernels.axes import dot, largest, sample, take
+from mnljax.kernels.runs import per_key
+from mnljax.models import FiniteModel, Trajectory
+
+
+class FiniteDynamics(struct.PyTreeNode):
+    """An environment's tables, computed once for all episodes. Policies are [H, S, A]."""
+
+    model: FiniteModel
+    probabilities: Array  # [U, T, N]
+    gaps: Array  # [H, N], V* − Q* in stored units
+    optimal_value: Array  # in the user's units
+
+    def regret(self, policy: Array) -> Array:
+        """V* − V^π, as the expected sum of the gaps.
+
+        Unlike a difference of two values, this is never negative and is 0 for an optimal policy.
+        """
+        return self._evaluate(self.gaps, policy)
+
+    def value(self, policy: Array) -> Array:
+        model = self.model
+        rewards = model.rewards
+        if model.outcome_rewards is not None:
+            rewards += dot(self.probabilities, model.outcome_rewards)
+        return self._evaluate(rewards, policy) + model.horizon * model.reward_shift
+
+    def rollout(self, key: Array, policy: Array) -> Trajectory:
+        model = self.model
+        draws = per_key(lambda key: jax.random.uniform(key, (2 * model.horizon + 1,)), key)
+        first = sample(model.initial, draws[0])
+
+        def step(state: Array, inputs: Any) -> tuple[Array, tuple[Array, ...]]:
+            policy, probabilities, successors, (action_draw, outcome_draw) = inputs
+            action = sample(take(model.by_action(policy), state, 1), action_draw)
+            pair = state * model.actions + action
+            outcome = sample(take(probabilities, pair, 1), outcome_draw)
+            state = take(take(successors, pair, 1), outcome).astype(state.dtype)
+            return state, (state, pair, action, outcome)
+
+        stage_draws = draws[1:].reshape(model.horizon, 2, *key.shape)
+        inputs = self._by_pair(policy), self.probabilities, model.successors, stage_draws
+        _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs)
+        rewards = model.along(model.rewards, pairs)
+        if model.outcome_rewards is not None:
+            rewards += take(model.along(model.outcome_rewards, pairs), outcomes)
+        rewards = rewards * model.reward_scale + model.reward_shift
+        return Trajectory(jnp.concatenate([first[None], states]), actions, outcomes, rewards)
+
+    def _by_pair(self, policy: Array) -> Array:
+        return policy.reshape(self.model.horizon, -1, *policy.shape[3:])
+
+    def _evaluate(self, payoffs: Array, policy: Array) -> Array:
+        stored = planning.evaluate(self.model, self.probabilities, payoffs, self._by_pair(policy))
+        return stored * self.model.reward_scale
+
+
+class FiniteEnv(struct.PyTreeNode):
+    """A finite MNL mixture MDP (Li et al. 2024, Definition 2)."""
+
+    model: FiniteModel
+    parameter: Array  # [b, G, T], the true θ in stored form
+
+    @property
+    def theta(self) -> Array:
+        """The true θ in the user's units: [d] if stages share it, else [H, d]."""
+        return self.model.unpack(self.parameter)
+
+    @property
+    def bound(self) -> Array:
+        """The B that learners are told, in the user's units."""
+        return self.model.bound / self.model.feature_scale
+
+    def dynamics(self) -> FiniteDynamics:
+        model = self.model
+        probabilities = model.probabilities(self.parameter)
+        q = planning.optimal_q(model, probabilities)
+        values = largest(model.by_action(q))
+        gaps = jnp.repeat(values, model.actions, axis=1) - q
+        optimal_value = dot(model.initial, model.user_values(values)[0])
+        return FiniteDynamics(model, probabilities, gaps, optimal_value)
+
+    def checked_policy(self, policy: Any) -> Any:
+        """A user's policy as an array, or a `ValueError`."""
+        policy = validation.real_array("policy", policy)
+        shape = self.model.horizon, self.model.states, self.model.actions
+        if policy.shape != shape:
+            raise ValueError(
+                f"policy has shape {policy.shape}; pass action probabilities of shape "
+                f"[H, S, A] = {shape}"
+            )
+        validation.require_distributions("policy", policy)
+        return policy

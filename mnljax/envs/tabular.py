@@ -1,0 +1,71 @@
+"""A table of transition probabilities as an MNL model."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from mnljax import validation
+from mnljax.envs.assembly import Tables, assemble, staged, with_stages
+from mnljax.envs.blocks import BlockFeatures
+from mnljax.envs.finite import FiniteEnv
+
+
+def from_tabular(
+    transitions: Any, rewards: Any, horizon: int, *, bound: Any = None, initial_state: Any = 0
+) -> FiniteEnv:
+    """A tabular MDP. Learners know the reachable states, but not their probabilities.
+
+    Each state and action has its own block of parameters. Its features are one-hot, less the
+    direction (1, ..., 1) that softmax ignores: no data could ever shrink the bonus along it.
+
+    Args:
+        transitions: [S, A, S], which the stages share, or [H, S, A, S]. When traced, every state
+            counts as reachable.
+        rewards: [S, A] or [H, S, A], of any scale.
+        horizon, bound, initial_state: as in `from_arrays`.
+    """
+    horizon = validation.count("horizon", horizon)
+    transitions = validation.real_array("transitions", transitions)
+    if transitions.ndim not in (3, 4) or 0 in transitions.shape:
+        raise ValueError(
+            f"transitions has shape {transitions.shape}; pass [S, A, S] or [H, S, A, S], "
+            "with no empty axis"
+        )
+    states, actions = transitions.shape[-3:-1]
+    transitions = staged("transitions", transitions, "S, A, S", (states, actions, states), horizon)
+    validation.require_distributions("transitions", transitions)
+    rewards = staged("rewards", rewards, "S, A", (states, actions), horizon)
+    validation.require_finite("rewards", rewards)
+
+    table, traced = with_stages(transitions, 3), validation.is_traced(transitions)
+    reachable = np.ones((1, states, actions, states), bool) if traced else table > 0
+    sizes = reachable.sum(-1)
+    successors = np.argsort(~reachable, axis=-1, kind="stable")[..., : sizes.max()]
+    mask = np.take_along_axis(reachable, successors, -1)
+    blocks, used = _simplex_features(sizes)
+
+    xp: Any = jnp if traced else np
+    # The floor only acts on a traced zero, which has no logit.
+    kept = xp.maximum(xp.take_along_axis(table, successors, -1), np.finfo(np.float32).tiny)
+    logits = (blocks.features * xp.log(kept)[..., None]).sum(-2).reshape(len(table), -1)
+    theta = logits[:, used] if transitions.ndim == 4 else logits[0, used]
+    tables = Tables(mask, successors * mask, np.zeros(mask.shape), with_stages(rewards, 2), None)
+    return assemble(blocks, tables, theta, horizon, bound, initial_state)
+
+
+def _simplex_features(sizes: np.ndarray) -> tuple[BlockFeatures, np.ndarray]:
+    """Features for [T, S, A] counts of outcomes, and the stored coordinates that are not padding.
+
+    The columns of the Helmert matrix are the n one-hot vectors in n − 1 orthonormal coordinates.
+    """
+    width = max(sizes.max() - 1, 1)
+    outcome, axis = np.arange(sizes.max())[:, None], np.arange(1, width + 1)
+    helmert = ((outcome < axis) - axis * (outcome == axis)) / np.sqrt(axis * (axis + 1))
+    features = helmert * (axis < sizes[..., None, None])
+
+    is_used = axis < sizes.max(axis=0).reshape(-1, 1)
+    is_used[0, 0] |= not is_used.any()  # a deterministic MDP still has a θ, of one idle entry
+    coordinates = np.where(is_used, is_used.cumsum().reshape(is_used.shape) - 1, is_used.sum())
+    block = np.arange(sizes[0].size).reshape(1, *sizes.shape[1:])
+    return BlockFeatures(features, block, coordinates), np.flatnonzero(is_used)

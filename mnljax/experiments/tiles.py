@@ -1,0 +1,90 @@
+"""A tile: runs of one agent that advance together, along the last axis of every array."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mnljax.agents import Agent
+from mnljax.envs import FiniteEnv
+from mnljax.envs.finite import FiniteDynamics
+from mnljax.kernels.runs import across_runs, per_run
+from mnljax.simulation import play
+
+# A chunk of episodes is one call, of about this long, between which a sweep reports and can stop.
+CHUNK_SECONDS = 0.25
+MOST_CHUNK_EPISODES = 512
+
+# These affect CPUs only.
+COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Approximate square roots differ between vector widths, so results would depend on the tile.
+    "xla_cpu_enable_platform_dependent_math": False,
+    # Tiles already occupy every core.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+def run_key(key: Array, instance: int | Array, seed: int | Array) -> Array:
+    """The key of one run of a sweep. With it, `run` repeats that run."""
+    return jax.random.fold_in(jax.random.fold_in(key, instance), seed)
+
+
+def side_by_side(trees: Sequence[Any]) -> Any:
+    """Pytrees of one shape as one, with a last axis over them. Integers stay integers."""
+    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *trees))
+
+
+@jax.jit
+def prepare(env: FiniteEnv) -> FiniteDynamics:
+    return per_run(lambda one: one.dynamics())(env)
+
+
+@jax.jit
+def begin(
+    key: Array, instances: Array, seeds: Array, dynamics: FiniteDynamics, agent: Agent
+) -> tuple[Array, Any]:
+    """The runs' keys and first states."""
+    keys = jax.vmap(run_key, (None, 0, 0))(key, instances, seeds)
+    state = across_runs(agent.init, 1)(dynamics.model)
+    return keys, jax.tree.map(partial(_for_each_run, runs=len(keys)), state)
+
+
+def _for_each_run(leaf: Array, runs: int) -> Array:
+    # The cast drops a weak type, which would compile the second chunk anew.
+    return jnp.broadcast_to(leaf, (*leaf.shape[:-1], runs)).astype(leaf.dtype)
+
+
+@partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+def advance(
+    keys: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, done: Array, count: Array
+) -> tuple[Any, Array]:
+    """Play `count` more episodes. The count is a value, so one program serves every length."""
+
+    def episode(index: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        state, regret = play(keys, dynamics, agent, carry[0], done + index + 1)
+        state = jax.tree.map(partial(_for_each_run, runs=len(keys)), state)
+        return state, carry[1].at[index].set(regret)
+
+    regret = jnp.zeros((MOST_CHUNK_EPISODES, len(keys)))
+    return jax.lax.fori_loop(0, count, episode, (state, regret))
+
+
+def chunks(
+    keys: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, episodes: int
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Play a tile to the end, yielding each chunk's episodes and their [runs, count] regret."""
+    done, count = 0, 4
+    while done < episodes:
+        count, started = min(count, episodes - done), time.perf_counter()
+        state, regret = advance(keys, dynamics, agent, state, done, count)
+        played = np.asarray(regret)[:count].T
+        pace = (time.perf_counter() - started) / count
+        yield slice(done, done + count), played
+        done += count
+        count = int(np.clip(CHUNK_SECONDS / max(pace, 1e-9), 1, MOST_CHUNK_EPISODES))

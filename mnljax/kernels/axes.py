@@ -1,0 +1,118 @@
+"""Operations along a short leading axis, such as outcomes or feature coordinates.
+
+Every array in mnljax keeps its small axes first and its batch axes last. XLA turns a sum written
+term by term into one vectorised loop over the batch, and is many times slower on the same sum
+written as a reduction. These helpers choose by length, so each formula is written once.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+LONGEST_UNROLLED = 16
+
+
+def add_all(terms: Iterable[Array]) -> Array:
+    return reduce(operator.add, terms)
+
+
+def computed_once(x: Array) -> Array:
+    """`x` itself, stored instead of recomputed by each expression that reads it.
+
+    XLA's CPU compiler copies cheap arithmetic into every consumer, which compounds along a chain.
+    It never copies a division, and jax 0.10 drops `optimization_barrier` too early to help.
+    """
+    return x / jnp.where(x == x, 1, x)
+
+
+def unfused(looked_up: Any) -> Any:
+    """The result of a look-up, kept out of the arithmetic that follows.
+
+    With a look-up fused into it, jax 0.12 does not vectorise a loop, and runs it 8× slower.
+    """
+    return jax.lax.optimization_barrier(looked_up)
+
+
+class _Slices(tuple):
+    """An array's leading slices. JAX does not know this class, so it is one leaf of a pytree."""
+
+
+def sliced(x: Array) -> Any:
+    """`x`, ready for several `sum_over` or `max_over`. Slices taken once let XLA fuse them all."""
+    return x if len(x) > LONGEST_UNROLLED else _Slices(x[i] for i in range(len(x)))
+
+
+def _fold(pairwise: Callable, whole: Callable, term: Callable[..., Array], operands: Any) -> Array:
+    length = len(jax.tree.leaves(operands)[0])
+    if length > LONGEST_UNROLLED:
+        return whole(term(*operands), axis=0)
+    slices = (jax.tree.map(operator.itemgetter(i), operands) for i in range(length))
+    return reduce(pairwise, (term(*one) for one in slices))
+
+
+def sum_over(term: Callable[..., Array], *operands: Any) -> Array:
+    """Σᵢ term(x[i], y[i], ...). `term` must also work on the whole operands, by broadcasting."""
+    return _fold(operator.add, jnp.sum, term, operands)
+
+
+def max_over(term: Callable[..., Array], *operands: Any) -> Array:
+    """maxᵢ term(x[i], y[i], ...), as `sum_over`."""
+    return _fold(jnp.maximum, jnp.max, term, operands)
+
+
+def total(x: Array) -> Array:
+    return sum_over(jnp.asarray, x)
+
+
+def largest(x: Array) -> Array:
+    return max_over(jnp.asarray, x)
+
+
+def dot(x: Array, y: Array) -> Array:
+    """Σᵢ x[i]·y[i], where x[i] and y[i] have the same rank."""
+    return sum_over(operator.mul, x, y)
+
+
+def positions(length: int, batch_rank: int) -> Array:
+    """0, 1, ... along a leading axis, ready to broadcast against `batch_rank` more."""
+    return jnp.arange(length).reshape(length, *(1,) * batch_rank)
+
+
+def take(x: Array, index: Array, axis: int = 0) -> Array:
+    """`x` at `index` along `axis`. `index` broadcasts against the axes that follow `axis`."""
+    index = jnp.expand_dims(index, range(x.ndim - index.ndim))
+    if x.shape[axis] == 1:
+        return x.squeeze(axis)
+    return unfused(jnp.take_along_axis(x, index, axis, mode="promise_in_bounds").squeeze(axis))
+
+
+def sample(weights: Array, uniform: Array) -> Array:
+    """The index that a uniform draw selects from [n, ...] weights; never one of weight zero."""
+    if len(weights) > LONGEST_UNROLLED:
+        ends: Any = jnp.cumsum(weights, axis=0)
+        starts: Any = jnp.concatenate([jnp.zeros_like(ends[:1]), ends[:-1]])
+    else:
+        ends = list(accumulate(weights))
+        starts = jnp.stack([jnp.zeros_like(ends[0]), *ends[:-1]])
+    index = max_over(
+        lambda i, weight, start: jnp.where((weight > 0) & (start <= uniform * ends[-1]), i, 0),
+        positions(len(weights), weights.ndim - 1),
+        weights,
+        starts,
+    )
+    # Fused into the look-ups that use it, this crashes the CPU compiler of jax 0.10 for one run.
+    return computed_once(index.astype(float)).astype(int)
+
+
+def as_floats(*arrays: ArrayLike) -> list[Array]:
+    """The arguments as arrays of one floating type; lists and integers are ordinary input."""
+    converted = [jnp.asarray(array) for array in arrays]
+    dtype = jnp.result_type(float, *converted)
+    return [array.astype(dtype) for array in converted]

@@ -1,0 +1,64 @@
+"""Closed-form exploration bonuses."""
+
+import jax
+from jax import Array
+from jax.typing import ArrayLike
+
+from mnljax.kernels.axes import as_floats, dot, max_over, sliced, sum_over
+from mnljax.kernels.likelihood import checked_inputs, softmax
+from mnljax.kernels.linalg import checked_metric, inverse_cholesky, safe_sqrt, squared_norm, whiten
+
+LEMMA_3_WEIGHT = 5 / 2
+
+
+def mean_centred_norm(probabilities: Array, whitened: list[Array]) -> Array:
+    """Σ_u p_u ‖φ_u − E_p φ‖_{𝓗⁻¹}, from the features as `whiten` gives them."""
+    means = [dot(probabilities, coordinate) for coordinate in whitened]
+
+    def term(probability: Array, coordinates: list[Array]) -> Array:
+        centred = [x - mean for x, mean in zip(coordinates, means, strict=True)]
+        return probability * safe_sqrt(squared_norm(centred))
+
+    return sum_over(term, probabilities, whitened)
+
+
+def largest_squared_norm(whitened: list[Array]) -> Array:
+    """max_u ‖φ_u‖²_{𝓗⁻¹}."""
+    return max_over(squared_norm, whitened)
+
+
+def whitened_taylor_bonus(
+    probabilities: Array,
+    whitened: list[Array],
+    radius: Array,
+    horizon: Array | int,
+    second_order: Array | float = LEMMA_3_WEIGHT,
+) -> Array:
+    """`taylor_bonus` from quantities that a planner already has."""
+    probabilities, whitened = sliced(probabilities), [sliced(x) for x in whitened]
+    first, second = mean_centred_norm(probabilities, whitened), largest_squared_norm(whitened)
+    return horizon * radius * first + second_order * horizon * radius**2 * second
+
+
+@jax.jit
+def taylor_bonus(
+    theta: ArrayLike,
+    hessian: ArrayLike,
+    features: ArrayLike,
+    *,
+    radius: ArrayLike,
+    horizon: ArrayLike,
+    mask: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+) -> Array:
+    """Hβ·Σ_u p_u‖φ_u − E_p φ‖_{𝓗⁻¹} + (5/2)·Hβ²·max_u ‖φ_u‖²_{𝓗⁻¹} (Li et al. 2024, Lemma 3).
+
+    `theta` is [d], `hessian` [d, d], `features` [U, d]; β is the `radius` and H the `horizon`.
+
+    >>> print(taylor_bonus([0], [[1]], [[0], [1]], radius=1, horizon=2))
+    6.0
+    """
+    theta, hessian, features, radius, horizon = as_floats(theta, hessian, features, radius, horizon)
+    theta, features, offsets = checked_inputs(theta, features, mask, offsets)
+    whitened = whiten(inverse_cholesky(checked_metric(hessian, theta)), features)
+    return whitened_taylor_bonus(softmax(theta, features, offsets), whitened, radius, horizon)

@@ -1,0 +1,97 @@
+"""Linear algebra on many small matrices: matrix axes first, batch axes last."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.kernels.axes import LONGEST_UNROLLED, add_all, computed_once, dot, positions, total
+
+# LLVM stops vectorising a loop that reads more addresses than about this.
+_MOST_FUSED_LOADS = 240
+
+
+def identity(size: int, batch_rank: int) -> Array:
+    """[size, size, 1, ...] booleans, true on the diagonal."""
+    index = positions(size, batch_rank)
+    return index[:, None] == index
+
+
+def checked_metric(matrix: Array, vector: Array) -> Array:
+    """The symmetric part of a [d, d, ...] matrix, so derivatives treat both triangles alike."""
+    chex.assert_shape(matrix, (len(vector), len(vector), *(None,) * (vector.ndim - 1)))
+    return (matrix + matrix.swapaxes(0, 1)) / 2
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    """[m, n, ...] times [n, ...]."""
+    if len(vector) > 2 * LONGEST_UNROLLED:
+        return jnp.einsum("mn...,n...->m...", matrix, vector, precision="highest")
+    return computed_once(add_all(matrix[:, j] * vector[j] for j in range(len(vector))))
+
+
+def safe_sqrt(x: Array) -> Array:
+    """√x, with derivative 0 instead of infinity at x = 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """The lower-triangular W with WᵀW = M⁻¹, for positive definite M of shape [d, d, ...].
+
+    Row j of the elimination holds row j of W up to the diagonal and the Cholesky factor's column j
+    beyond it. `jnp.linalg` would factorise one matrix at a time, about ten times slower at d = 8.
+    """
+    size = len(matrix)
+    column = positions(size, matrix.ndim - 2)
+
+    def next_row(j: Array | int, rows: Array | list[Array]) -> Array:
+        row = jnp.where(column >= j, matrix[j], 0)
+        for k, earlier in enumerate(rows):
+            row -= earlier[j] * jnp.where((column <= k) | (column >= j), earlier, 0)
+        return computed_once(jnp.where(column == j, 1, row) * jax.lax.rsqrt(row[j]))
+
+    if size > LONGEST_UNROLLED:
+        packed = jax.lax.fori_loop(
+            0, size, lambda j, rows: rows.at[j].set(next_row(j, rows)), jnp.zeros_like(matrix)
+        )
+    else:
+        done: list[Array] = []
+        for j in range(size):
+            done.append(next_row(j, done))
+        packed = jnp.stack(done)
+    return jnp.where(column[:, None] >= column, packed, 0)
+
+
+def solve(whitener: Array, vector: Array) -> Array:
+    """M⁻¹·vector, given M's `inverse_cholesky`."""
+    return matvec(whitener.swapaxes(0, 1), matvec(whitener, vector))
+
+
+def whiten(whitener: Array, vectors: Array) -> list[Array]:
+    """The d coordinates of Wφ for [U, d, ...] vectors φ, each [U, ...]. Then ‖Wφ‖ = ‖φ‖_{M⁻¹}.
+
+    A list lets XLA keep the coordinates in registers; as one array they would go through memory.
+    """
+    count, size = vectors.shape[:2]
+    if size * (size + 1) // 2 + count * (size + 1) > _MOST_FUSED_LOADS:
+        return list(jnp.einsum("ij...,uj...->iu...", whitener, vectors, precision="highest"))
+    return [add_all(vectors[:, j] * whitener[i, j] for j in range(i + 1)) for i in range(size)]
+
+
+def squared_norm(coordinates: list[Array]) -> Array:
+    return add_all(x * x for x in coordinates)
+
+
+def block_dot(x: Array, y: Array) -> Array:
+    """The inner product of two [b, G, ...] vectors, each stored as G blocks of b coordinates."""
+    return total(dot(x, y))
+
+
+def compensated_add(value: Array, lost: Array, increment: Array) -> tuple[Array, Array]:
+    """Kahan's sum: the new value, and what rounding has left out of it so far.
+
+    A plain float32 sum stops growing once it is ten million times its increments.
+    """
+    increment = increment + lost
+    new_value = value + increment
+    return new_value, increment - (new_value - value)

@@ -1,0 +1,106 @@
+"""One step of online mirror descent (Li et al. 2024, Eq. 9 and Algorithm 2, lines 6 to 8)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mnljax.kernels import likelihood
+from mnljax.kernels.axes import as_floats, positions, take
+from mnljax.kernels.linalg import checked_metric, compensated_add, inverse_cholesky, solve
+from mnljax.kernels.projection import project_blocks
+
+
+class Iterate(NamedTuple):
+    """An online estimate, as G blocks of b coordinates. Dense features are one block."""
+
+    theta: Array  # [b, G, ...]
+    hessian: Array  # [b, b, G, ...], the diagonal blocks of 𝓗
+    theta_lost: Array  # what rounding has left out of each running sum
+    hessian_lost: Array
+
+    @classmethod
+    def at(cls, theta: Array, hessian: Array) -> "Iterate":
+        return cls(theta, hessian, jnp.zeros_like(theta), jnp.zeros_like(hessian))
+
+
+class Observation(NamedTuple):
+    """One transition, whose features all lie in one block."""
+
+    block: Array  # [...]
+    features: Array  # [U, b, ...]
+    offsets: Array  # [U, ...]
+    outcome: Array  # [...]
+
+    def probabilities(self, theta: Array) -> Array:
+        return likelihood.softmax(take(theta, self.block, 1), self.features, self.offsets)
+
+    def gradient(self, theta: Array) -> Array:
+        p = self.probabilities(theta)
+        return likelihood.mean_feature(p - likelihood.indicator(self.outcome, p), self.features)
+
+    def hessian(self, theta: Array) -> Array:
+        return likelihood.covariance(self.probabilities(theta), self.features)
+
+    def spread(self, local: Array, blocks: int) -> Array:
+        """A vector or matrix of this block as one over all blocks, zero in the others."""
+        local = jnp.expand_dims(local, -1 - self.block.ndim)
+        if blocks == 1:
+            return local
+        return jnp.where(positions(blocks, self.block.ndim) == self.block, local, 0)
+
+
+def projected_step(
+    iterate: Iterate, seen: Observation, curvature: Array, step_size: Array, bound: Array
+) -> Iterate:
+    """Step against the gradient, then project, both in the norm of 𝓗 + `curvature` [b, b, ...]."""
+    blocks = iterate.theta.shape[1]
+    whitener = inverse_cholesky(take(iterate.hessian, seen.block, 2) + curvature)
+    step = seen.spread(-step_size * solve(whitener, seen.gradient(iterate.theta)), blocks)
+    moved, lost = compensated_add(iterate.theta, iterate.theta_lost, step)
+    theta = project_blocks(moved, iterate.hessian + seen.spread(curvature, blocks), bound)
+    return iterate._replace(theta=theta, theta_lost=lost)
+
+
+def accumulate(iterate: Iterate, seen: Observation, curvature: Array) -> Iterate:
+    """Add `curvature` [b, b, ...] to the observed block of 𝓗."""
+    increment = seen.spread(curvature, iterate.theta.shape[1])
+    hessian, lost = compensated_add(iterate.hessian, iterate.hessian_lost, increment)
+    return iterate._replace(hessian=hessian, hessian_lost=lost)
+
+
+def mirror_step(iterate: Iterate, seen: Observation, step_size: Array, bound: Array) -> Iterate:
+    """`omd_step` on block-diagonal storage."""
+    iterate = projected_step(
+        iterate, seen, step_size * seen.hessian(iterate.theta), step_size, bound
+    )
+    return accumulate(iterate, seen, seen.hessian(iterate.theta))
+
+
+@jax.jit
+def omd_step(
+    theta: ArrayLike,
+    hessian: ArrayLike,
+    features: ArrayLike,
+    outcome: ArrayLike,
+    *,
+    step_size: ArrayLike,
+    bound: ArrayLike,
+    mask: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """The next estimate θ [d] and running Hessian 𝓗 [d, d], after one observed outcome.
+
+    The step and its projection onto ‖θ‖ ≤ `bound` use the norm of 𝓗 + η·H(θ), with η the
+    `step_size`. 𝓗 then gains the Hessian at the *new* estimate.
+    """
+    theta, hessian, features, step_size, bound = as_floats(
+        theta, hessian, features, step_size, bound
+    )
+    theta, features, offsets = likelihood.checked_inputs(theta, features, mask, offsets)
+    seen = Observation(jnp.zeros(theta.shape[1:], int), features, offsets, jnp.asarray(outcome))
+    iterate = Iterate.at(theta[:, None], checked_metric(hessian, theta)[:, :, None])
+    new = mirror_step(iterate, seen, step_size, bound)
+    return new.theta[:, 0], new.hessian[:, :, 0]

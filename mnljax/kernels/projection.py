@@ -1,0 +1,92 @@
+"""The nearest point of a Euclidean ball in a matrix norm: a trust-region problem."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mnljax.kernels.axes import as_floats
+from mnljax.kernels.linalg import (
+    block_dot,
+    checked_metric,
+    identity,
+    inverse_cholesky,
+    matvec,
+    solve,
+)
+
+# Newton's method takes two to five steps; the cap only ends a search that rounding has stalled.
+_MOST_STEPS = 40
+
+
+def _shifted_whitener(metric: Array, multiplier: Array) -> Array:
+    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * multiplier)
+
+
+@jax.custom_jvp
+def _nearest(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
+    """The solution x and multiplier μ ≥ 0 of M(x − point) + μx = 0 with ‖x‖ ≤ bound.
+
+    Newton's method on 1/‖x(μ)‖ = 1/bound rises to the root from μ = 0 (Moré and Sorensen 1983).
+    Each member of a batch stops on its own, so its result does not depend on the others.
+    """
+    tolerance = 8 * jnp.finfo(point.dtype).eps
+
+    def improve(carry: Any) -> Any:
+        steps, searching, x, multiplier = carry
+        whitener = _shifted_whitener(metric, multiplier)
+        # Correcting the last x, instead of solving afresh, also removes its rounding error.
+        new_x = x - solve(whitener, matvec(metric, x - point) + multiplier * x)
+        whitened, squared = matvec(whitener, new_x), block_dot(new_x, new_x)
+        excess = jnp.sqrt(squared) / bound - 1
+        newton = jnp.maximum(multiplier + excess * squared / block_dot(whitened, whitened), 0)
+        unsettled = searching & (jnp.abs(excess) > tolerance)
+        x = jnp.where(searching, new_x, x)
+        return steps + 1, unsettled, x, jnp.where(unsettled, newton, multiplier)
+
+    squared = block_dot(point, point)
+    outside = squared > bound * bound
+    _, _, x, multiplier = jax.lax.while_loop(
+        lambda carry: carry[1].any() & (carry[0] < _MOST_STEPS),
+        improve,
+        (jnp.int32(0), outside, point, jnp.zeros_like(squared)),
+    )
+    return x * jnp.where(outside, bound * jax.lax.rsqrt(block_dot(x, x)), 1), multiplier
+
+
+@_nearest.defjvp
+def _nearest_jvp(
+    primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Differentiate the optimality conditions, not the search."""
+    (point, metric, bound), (d_point, d_metric, d_bound) = primals, tangents
+    x, multiplier = _nearest(point, metric, bound)
+    active = multiplier > 0
+    whitener = _shifted_whitener(metric, multiplier)
+    free = solve(whitener, matvec(metric, d_point) + matvec(d_metric, point - x))
+    normal = solve(whitener, x)
+    # On the boundary x·dx = bound·d_bound, which fixes the change in the multiplier.
+    slack = block_dot(x, free) - jnp.where(active, bound, 0) * d_bound
+    d_multiplier = jnp.where(active, slack, 0) / jnp.where(active, block_dot(x, normal), 1)
+    return (x, multiplier), (jnp.where(active, free - d_multiplier * normal, d_point), d_multiplier)
+
+
+def project_blocks(point: Array, metric: Array, bound: Array) -> Array:
+    """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...]."""
+    batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], bound.shape)
+    return _nearest(jnp.broadcast_to(point, point.shape[:2] + batch), metric, bound)[0]
+
+
+@jax.jit
+def project_to_ball(point: ArrayLike, metric: ArrayLike, bound: ArrayLike) -> Array:
+    """argmin of ‖x − point‖_metric over ‖x‖₂ ≤ bound, exact to rounding.
+
+    `point` is [d] and `metric` [d, d], positive definite. Derivatives are implicit.
+
+    >>> print(project_to_ball([3, 4], [[1, 0], [0, 1]], 1).round(4))
+    [0.6 0.8]
+    """
+    point, metric, bound = as_floats(point, metric, bound)
+    return project_blocks(point[:, None], checked_metric(metric, point)[:, :, None], bound)[:, 0]

@@ -1,0 +1,104 @@
+"""One run: an agent plays an environment, and each episode's regret is computed exactly."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax import validation
+from mnljax.agents import Agent
+from mnljax.envs import FiniteEnv
+from mnljax.envs.finite import FiniteDynamics
+from mnljax.kernels.runs import across_runs, per_key
+from mnljax.models import Trajectory
+
+
+class Run(struct.PyTreeNode):
+    regret: Array  # [K], V* − V^π of the policy played in each episode
+    state: Any  # the agent's state after the last episode
+
+
+@jax.jit
+def optimal_value(env: FiniteEnv) -> Array:
+    """V*, the best expected return from the initial distribution."""
+    return env.dynamics().optimal_value
+
+
+def policy_value(env: FiniteEnv, policy: Any) -> Array:
+    """The expected return of [H, S, A] action probabilities, from the initial distribution."""
+    return _policy_value(env, env.checked_policy(policy))
+
+
+def rollout(key: Array, env: FiniteEnv, policy: Any) -> Trajectory:
+    """One episode under [H, S, A] action probabilities."""
+    return _rollout(validation.random_key(key), env, env.checked_policy(policy))
+
+
+def run(
+    key: Array,
+    env: FiniteEnv,
+    agent: Agent,
+    episodes: int,
+    *,
+    state: Any = None,
+    first_episode: int | Array = 1,
+) -> Run:
+    """Play `episodes` episodes. Works under `jit`, `vmap` and `grad`.
+
+    To continue a run, pass its key, its final `state` and the number of the next episode.
+    """
+    episodes = validation.count("episodes", episodes)
+    if not validation.is_traced(first_episode):
+        first_episode = validation.count("first_episode", first_episode)
+    check_agent("agent", agent)
+    return _run(validation.random_key(key), env, agent, state, first_episode, episodes)
+
+
+def check_agent(name: str, agent: Any) -> None:
+    methods = all(hasattr(agent, method) for method in ("init", "plan", "update"))
+    if not methods or jax.tree_util.all_leaves([agent]):
+        raise ValueError(
+            f"{name} is {agent!r}; call a factory, as in mnljax.agents.ucrl_mnl_ol(), "
+            "or pass an instance of a subclass of mnljax.agents.Agent"
+        )
+
+
+def play(
+    key: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, episode: Array
+) -> tuple[Any, Array]:
+    """One episode of one run, or of a last axis of runs: the next state and the regret.
+
+    The environment's randomness depends on the run's key and the episode alone, so all agents
+    face the same draws.
+    """
+    model = dynamics.model
+    agent_key, env_key = per_key(
+        lambda key: tuple(jax.random.split(jax.random.fold_in(key, episode))), key
+    )
+    plan = across_runs(agent.plan, model.batch_rank)(agent_key, model, state)
+    trajectory = dynamics.rollout(env_key, plan.policy)
+    state = across_runs(agent.update, model.batch_rank)(model, state, trajectory)
+    return state, dynamics.regret(plan.policy)
+
+
+@jax.jit
+def _policy_value(env: FiniteEnv, policy: Array) -> Array:
+    return env.dynamics().value(policy)
+
+
+@jax.jit
+def _rollout(key: Array, env: FiniteEnv, policy: Array) -> Trajectory:
+    return env.dynamics().rollout(key, policy)
+
+
+@partial(jax.jit, static_argnames="episodes")
+def _run(
+    key: Array, env: FiniteEnv, agent: Agent, state: Any, first_episode: Array, episodes: int
+) -> Run:
+    state = agent.init(env.model) if state is None else state
+    numbers = first_episode + jnp.arange(episodes)
+    state, regret = jax.lax.scan(partial(play, key, env.dynamics(), agent), state, numbers)
+    return Run(regret, state)

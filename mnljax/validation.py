@@ -1,0 +1,96 @@
+"""Checks on users' input. Each error names the argument, the index and the fix.
+
+Values are checked on the host. Traced values have none yet, so only their shapes are checked.
+"""
+
+import difflib
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# The relative error that float32 input may carry, in a sum of probabilities or in a norm.
+ROUNDING = 1e-5
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """A whole number, also when written as 1e4."""
+    if is_traced(value):
+        raise ValueError(f"{name} sets a shape, so it cannot be traced; pass a Python integer")
+    scalar = value.item() if getattr(value, "shape", None) == () else value
+    real = isinstance(scalar, numbers.Real) and not isinstance(scalar, bool)
+    if not (real and float(scalar).is_integer() and scalar >= least):
+        raise ValueError(f"{name} is {value!r}; pass a whole number of at least {least}")
+    return int(scalar)
+
+
+def number(name: str, value: Any, *, zero: bool = False, below: float = np.inf) -> Any:
+    """A positive real as a Python float, so that 1 and 1.0 share a compiled program."""
+    scalar = real_array(name, value)
+    if scalar.ndim:
+        raise ValueError(f"{name} has shape {scalar.shape}; pass one number")
+    if is_traced(scalar):
+        return scalar
+    if not (0 < scalar < below or (zero and scalar == 0)):
+        allowed = "of at least 0" if zero else "above 0"
+        limit = "" if below == np.inf else f" and below {below:g}"
+        raise ValueError(f"{name} is {scalar}; pass a finite number {allowed}{limit}")
+    return float(scalar)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        nearest = difflib.get_close_matches(str(value), options, n=1)
+        hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+        raise ValueError(f"{name} is {value!r}{hint}; pass one of {', '.join(map(repr, options))}")
+    return value
+
+
+def real_array(name: str, value: Any) -> Any:
+    """A float64 NumPy array, or a JAX array if the value is traced."""
+    if is_traced(value):
+        return jnp.asarray(value, float)
+    try:
+        return np.asarray(value).astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold real numbers, in rows of equal length") from None
+
+
+def require(name: str, valid: Any, values: Any, fix: str) -> None:
+    """Raise for the first index at which `valid` is false, showing `values` there."""
+    if is_traced(valid, values) or np.all(valid):
+        return
+    index = tuple(np.argwhere(~np.asarray(valid))[0])
+    place = f"[{', '.join(map(str, index))}]" if index else ""
+    raise ValueError(f"{name}{place} {fix.format(np.asarray(values)[index])}")
+
+
+def require_finite(name: str, values: Any) -> None:
+    """Finite also after conversion to the precision in use."""
+    dtype = jnp.result_type(float)
+    fix = f"is {{}}; replace it with a number that is finite in {dtype}"
+    require(name, abs(values) <= float(jnp.finfo(dtype).max), values, fix)
+
+
+def require_distributions(name: str, rows: Any) -> None:
+    """Probability distributions along the last axis."""
+    require(name, rows >= 0, rows, "is {}; replace it with a probability between 0 and 1")
+    sums = rows.sum(-1)
+    require(name, abs(sums - 1) <= ROUNDING, sums, "sums to {:.7g}; rescale it to sum to 1")
+
+
+def random_key(key: Any) -> jax.Array:
+    """One typed key, also from the raw form that `jax.random.PRNGKey` gives."""
+    if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not typed or key.ndim:
+        raise ValueError("key must be one random key, such as jax.random.key(0)")
+    return key

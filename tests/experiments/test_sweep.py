@@ -1,0 +1,182 @@
+import re
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mnljax as mj
+from mnljax.experiments import layout, tiles
+from tests.oracles.problem import SHAPES, random_problem
+
+KEY = jax.random.key(0)
+AGENT = mj.agents.ucrl_mnl_ol(radius=0.2)
+GPU = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 60 * 2**30})
+
+
+def instance(seed=0, **shape):
+    return mj.envs.from_arrays(**random_problem(seed, **shape).arguments)
+
+
+class Cycler(mj.agents.Agent):
+    """A user's agent, written for one run: it plays each action in turn, until `breaks_at`."""
+
+    breaks_at: float = np.inf
+
+    def init(self, model):
+        return 0
+
+    def plan(self, key, model, state):
+        shape = model.horizon, model.states, model.actions
+        policy = jnp.broadcast_to(jax.nn.one_hot(state % model.actions, model.actions), shape)
+        return mj.Plan(policy, jnp.where(state == self.breaks_at, jnp.nan, policy))
+
+    def update(self, model, state, trajectory):
+        return state + 1
+
+
+def assert_matches_run(results, envs, agent):
+    for position, seed in np.ndindex(len(envs), min(results.sizes["seed"], 2)):
+        alone = mj.run(mj.run_key(KEY, position, seed), envs[position], agent, 12).regret
+        assert_allclose(results["regret"][0, position, seed], alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", list(SHAPES)[2:])
+def test_tiles_of_mixed_instances_match_single_runs(shape):
+    envs = [instance(0, **SHAPES[shape]), instance(1, **SHAPES[shape])]
+    assert_matches_run(mj.sweep(envs, AGENT, 2, 12, batch_size=4), envs, AGENT)
+
+
+def test_instances_may_differ_in_shape():
+    envs = [instance(), mj.envs.riverswim(3, 5), instance(1)]
+    results = mj.sweep(envs, AGENT, 17, 12)
+    assert_matches_run(results, envs, AGENT)
+    assert results["horizon"].values.tolist() == [4, 5, 4]
+
+
+def test_an_agent_written_for_one_run_is_swept():
+    envs = [instance(), instance(1)]
+    assert_matches_run(mj.sweep(envs, Cycler(), 2, 12, batch_size=4), envs, Cycler())
+
+
+def test_results_are_labelled_and_record_their_constants():
+    env = instance()
+    results = mj.sweep(env, {"online": AGENT, "uniform": mj.agents.uniform()}, [5, 2], 1e1)
+    assert results["cumulative_regret"].dims == ("agent", "instance", "seed", "episode")
+    assert results.agent.values.tolist() == ["online", "uniform"]
+    assert results.seed.values.tolist() == [5, 2]
+    assert results.episode.values.tolist() == list(range(1, 11))
+    gap = mj.optimal_value(env) - mj.policy_value(env, np.full((4, 4, 3), 1 / 3))
+    assert_allclose(results["cumulative_regret"].sel(agent="uniform", episode=10), 10 * gap, 1e-5)
+    assert_allclose(results["radius"][:, 0], [0.2, np.nan])
+    assert_allclose(results["bound"], 3)
+
+
+def test_more_seeds_agents_and_episodes_leave_runs_as_they_were():
+    env = instance()
+    few = mj.sweep(env, {"online": AGENT}, 3, 30)["regret"]
+    many = mj.sweep(env, {"other": mj.agents.uniform(), "online": AGENT}, 70, 600)["regret"]
+    assert_allclose(many.sel(few.coords), few, atol=1e-6)
+    assert len(np.unique(many.sel(agent="online").sum("episode"))) > 60
+
+
+def test_agents_face_the_same_randomness_and_the_key_changes_it():
+    results = mj.sweep(instance(), {"a": AGENT, "b": AGENT}, 3, 30)["regret"]
+    assert_array_equal(results[0], results[1])
+    assert (
+        mj.sweep(instance(), AGENT, 3, 30, key=jax.random.key(1))["regret"][0] != results[0]
+    ).any()
+
+
+def test_new_hyper_parameters_and_lengths_compile_nothing(compilations):
+    env = instance(S=3)
+    mj.sweep(env, mj.agents.ucrl_mnl_ol(), 32, 5)
+    assert sum("advance" in event["fun_name"] for event in compilations) == 1
+    compilations.clear()
+    mj.sweep(env, {str(r): mj.agents.ucrl_mnl_ol(radius=r) for r in (1, 1.0, 0.3)}, 32, 700)
+    assert not compilations
+
+
+def test_float64_reaches_the_worker_threads(float64):
+    env = instance()
+    results = mj.sweep(env, AGENT, 2, 12)
+    alone = mj.run(mj.run_key(KEY, 0, 1), env, AGENT, 12).regret
+    assert results.attrs["precision"] == "float64"
+    assert_allclose(results["regret"][0, 0, 1], alone, atol=1e-13, rtol=0)
+
+
+def test_a_non_finite_run_is_reported_and_cannot_be_averaged_away():
+    agents = {"good": Cycler(), "bad": Cycler(breaks_at=3.0)}
+    with pytest.warns(RuntimeWarning, match="2 of 2 runs of 'bad' turned non-finite"):
+        results = mj.sweep(instance(), agents, 2, 8)
+    assert results["failed"].sum(["instance", "seed"]).values.tolist() == [0, 2]
+    mean = results["regret"].sel(agent="bad").mean(["instance", "seed"])
+    assert np.isinf(mean).values.tolist() == [False] * 3 + [True] * 5
+    assert "bad: 2 of 2 runs turned non-finite" in mj.analysis.summary_text(results)
+
+
+def test_a_broken_estimate_is_not_hidden_by_clipping():
+    env = instance()
+    broken = jax.tree.map(lambda leaf: -leaf, AGENT.init(env.model))
+    assert np.isnan(mj.run(KEY, env, AGENT, 1, state=broken).regret).all()
+
+
+@pytest.mark.parametrize(("terminal", "shown"), [("1", True), ("", False)])
+def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch, terminal, shown):
+    monkeypatch.setenv("TTY_COMPATIBLE", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    mj.sweep(instance(), mj.agents.uniform(), 2, 10)
+    assert ("Sweeping" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.parametrize("device", [jax.devices("cpu")[0], GPU])
+@pytest.mark.parametrize(("instances", "seeds"), [(1, 1), (1, 77), (3, 40), (100, 1), (9, 5)])
+def test_every_run_is_in_exactly_one_tile(device, instances, seeds):
+    plan = list(layout.tiles([instance()] * instances, seeds, device, None))
+    runs = [run for t in plan for run in zip(t.instances[: t.used], t.seeds, strict=False)]
+    assert sorted(runs) == list(np.ndindex(instances, seeds))
+    assert all((tile.instances == tile.sources).all() for tile in plan)
+    assert len({len(tile.seeds) for tile in plan}) == 1
+
+
+def test_a_gpu_takes_far_wider_tiles():
+    plan = list(layout.tiles([mj.envs.random_mnl(KEY)], 100_000, GPU, None))
+    assert len(plan) == 1
+
+
+@pytest.mark.parametrize("shape", ["everything by stage", "wide"])
+def test_the_sweep_lowers_for_cuda_at_full_precision(shape):
+    agent, runs = tiles.side_by_side([AGENT]), np.arange(4096)
+    dynamics = tiles.prepare(tiles.side_by_side([instance(**SHAPES[shape])]))
+    keys, state = jax.eval_shape(tiles.begin, KEY, runs, runs, dynamics, agent)
+    export = jax.export.export(tiles.advance, platforms=["cuda"])
+    program = export(keys, dynamics, agent, state, 0, 1).mlir_module()
+    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+    assert bool(products) == (shape == "wide")
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seeds": 0}, "seeds is 0; pass a whole number of at least 1"),
+        ({"seeds": [1, 2, 1]}, "seeds[2] repeats 1"),
+        ({"seeds": [-1]}, "seeds[0] is -1"),
+        ({"seeds": []}, "seeds has shape (0,)"),
+        ({"episodes": -5}, "episodes is -5"),
+        ({"episodes": True}, "episodes is True"),
+        ({"batch_size": 0}, "batch_size is 0"),
+        ({"envs": []}, "envs is empty"),
+        ({"envs": [3]}, "envs[0] is a int"),
+        ({"agents": {}}, "agents must be a dict"),
+        ({"agents": {0.1: AGENT}}, "agents has the label 0.1"),
+        ({"agents": {"g": mj.agents.greedy}}, "agents['g'] is <function"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    arguments = {"envs": instance(), "agents": AGENT, "seeds": 1, "episodes": 1} | change
+    with pytest.raises(ValueError, match=re.escape(message)):
+        mj.sweep(**arguments)
