@@ -61,21 +61,24 @@ def _nearest_jvp(
     primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Differentiate the optimality conditions, not the search."""
-    (point, metric, bound), (d_point, d_metric, d_bound) = primals, tangents
-    x, multiplier = _nearest(point, metric, bound)
+    x, multiplier = _nearest(*primals)
     active = multiplier > 0
-    whitener = _shifted_whitener(metric, multiplier)
-    free = solve(whitener, matvec(metric, d_point) + matvec(d_metric, point - x))
+    whitener = _shifted_whitener(primals[1], multiplier)
     normal = solve(whitener, x)
-    # On the boundary x·dx = bound·d_bound, which fixes the change in the multiplier.
-    slack = block_dot(x, free) - jnp.where(active, bound, 0) * d_bound
-    d_multiplier = jnp.where(active, slack, 0) / jnp.where(active, block_dot(x, normal), 1)
-    return (x, multiplier), (jnp.where(active, free - d_multiplier * normal, d_point), d_multiplier)
+
+    def newton_step(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
+        """Zero at the solution, and its derivative there is the solution's."""
+        free = solve(whitener, matvec(metric, point - x) - multiplier * x)
+        slack = block_dot(x, free) + (block_dot(x, x) - jnp.where(active, bound, 0) ** 2) / 2
+        change = jnp.where(active, slack, 0) / jnp.where(active, block_dot(x, normal), 1)
+        return jnp.where(active, free - change * normal, point - x), change
+
+    return (x, multiplier), jax.jvp(newton_step, primals, tangents)[1]
 
 
 def project_blocks(point: Array, metric: Array, bound: Array) -> Array:
     """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...]."""
-    batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], bound.shape)
+    batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], jnp.shape(bound))
     return _nearest(jnp.broadcast_to(point, point.shape[:2] + batch), metric, bound)[0]
 
 
@@ -85,8 +88,8 @@ def project_to_ball(point: ArrayLike, metric: ArrayLike, bound: ArrayLike) -> Ar
 
     `point` is [d] and `metric` [d, d], positive definite. Derivatives are implicit.
 
-    >>> print(project_to_ball([3, 4], [[1, 0], [0, 1]], 1).round(4))
-    [0.6 0.8]
+    >>> print("{:.3f} {:.3f}".format(*project_to_ball([1, 1], [[9, 0], [0, 1]], 1)))
+    0.886 0.464
     """
     point, metric, bound = as_floats(point, metric, bound)
     return project_blocks(point[:, None], checked_metric(metric, point)[:, :, None], bound)[:, 0]

@@ -46,7 +46,9 @@ def backward_induction(
         if outcome_rewards is not None:
             outcome_values += outcome_rewards
         q = rewards + backup(prepare(own) if prepare else own, outcome_values)
-        q = computed_once(jnp.clip(q, 0, model.horizon) if clip else q)
+        if clip:  # not with jnp.clip, which on a CPU turns NaN into a bound and hides a failed run
+            q = jnp.where(q > model.horizon, model.horizon, jnp.where(q < 0, 0, q))
+        q = computed_once(q)
         return largest(model.by_action(q)), q
 
     inputs = model.rewards, model.successors, model.outcome_rewards, tables

@@ -22,5 +22,6 @@ def greedy_plan(model: FiniteModel, q: Array) -> Plan:
     """Play the best of [H, N] stored Q-values, splitting ties evenly. NaN stays NaN."""
     q = q.reshape(model.horizon, model.states, model.actions, *q.shape[2:])
     best = largest(jnp.moveaxis(q, 2, 0))[:, :, None]
-    tied = (q >= best - _TIE_ULPS * jnp.finfo(q.dtype).eps * jnp.abs(best)).astype(q.dtype)
+    tied = q >= best - _TIE_ULPS * jnp.finfo(q.dtype).eps * jnp.abs(best)
+    tied = jnp.where(jnp.isnan(q), jnp.nan, tied.astype(q.dtype))
     return Plan(model.user_values(q), tied / total(jnp.moveaxis(tied, 2, 0))[:, :, None])
