@@ -1,21 +1,27 @@
 """Reinforcement learning in multinomial-logit MDPs, in JAX."""
 
-from mnljax import agents, analysis, envs, kernels
+from mnljax import agents, analysis, envs, kernels, planning
 from mnljax.analysis import plot, summary
+from mnljax.conformance import check_agent, check_env
 from mnljax.experiments import run_key, sweep
 from mnljax.models import Trajectory
 from mnljax.planning import Plan
+from mnljax.pytree import Node
 from mnljax.simulation import Run, optimal_value, policy_value, rollout, run
 
 __all__ = [
+    "Node",
     "Plan",
     "Run",
     "Trajectory",
     "agents",
     "analysis",
+    "check_agent",
+    "check_env",
     "envs",
     "kernels",
     "optimal_value",
+    "planning",
     "plot",
     "policy_value",
     "rollout",

@@ -1,24 +1,27 @@
 """One run: an agent plays an environment, and each episode's regret is computed exactly."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from mnljax import validation
-from mnljax.agents import Agent
+from mnljax.agents.base import Agent, as_agent
+from mnljax.diagnostics import Wanted, check_recorded, measure, wanted
 from mnljax.envs import FiniteEnv
 from mnljax.envs.finite import FiniteDynamics
 from mnljax.kernels.runs import across_runs, per_key
 from mnljax.models import Trajectory
+from mnljax.pytree import Node
 
 
-class Run(struct.PyTreeNode):
+class Run(Node):
     regret: Array  # [K], V* − V^π of the policy played in each episode
     state: Any  # the agent's state after the last episode
+    diagnostics: dict[str, Array]  # [K] each, those that were asked for
 
 
 @jax.jit
@@ -45,31 +48,26 @@ def run(
     *,
     state: Any = None,
     first_episode: int | Array = 1,
+    diagnostics: bool | Iterable[str] = False,
 ) -> Run:
     """Play `episodes` episodes. Works under `jit`, `vmap` and `grad`.
 
     To continue a run, pass its key, its final `state` and the number of the next episode.
+    `diagnostics` is True to record all (docs/diagnostics.md), or the names of some.
     """
     episodes = validation.count("episodes", episodes)
     if not validation.is_traced(first_episode):
         first_episode = validation.count("first_episode", first_episode)
-    check_agent("agent", agent)
-    return _run(validation.random_key(key), env, agent, state, first_episode, episodes)
-
-
-def check_agent(name: str, agent: Any) -> None:
-    methods = all(hasattr(agent, method) for method in ("init", "plan", "update"))
-    if not methods or jax.tree_util.all_leaves([agent]):
-        raise ValueError(
-            f"{name} is {agent!r}; call a factory, as in mnljax.agents.ucrl_mnl_ol(), "
-            "or pass an instance of a subclass of mnljax.agents.Agent"
-        )
+    agent, asked = as_agent("agent", agent), wanted(diagnostics)
+    result = _run(validation.random_key(key), env, agent, state, first_episode, episodes, asked)
+    check_recorded(asked, result.diagnostics)
+    return result
 
 
 def play(
-    key: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, episode: Array
-) -> tuple[Any, Array]:
-    """One episode of one run, or of a last axis of runs: the next state and the regret.
+    key: Array, dynamics: FiniteDynamics, agent: Agent, asked: Wanted, state: Any, episode: Array
+) -> tuple[Any, dict[str, Array]]:
+    """One episode of one run, or of a last axis of runs: the next state, and what to record.
 
     The environment's randomness depends on the run's key and the episode alone, so all agents
     face the same draws.
@@ -80,8 +78,9 @@ def play(
     )
     plan = across_runs(agent.plan, model.batch_rank)(agent_key, model, state)
     trajectory = dynamics.rollout(env_key, plan.policy)
+    record = measure(asked, agent_key, dynamics, agent, state, plan)
     state = across_runs(agent.update, model.batch_rank)(model, state, trajectory)
-    return state, dynamics.regret(plan.policy)
+    return state, record | {"regret": dynamics.regret(plan.policy)}
 
 
 @jax.jit
@@ -94,11 +93,17 @@ def _rollout(key: Array, env: FiniteEnv, policy: Array) -> Trajectory:
     return env.dynamics().rollout(key, policy)
 
 
-@partial(jax.jit, static_argnames="episodes")
+@partial(jax.jit, static_argnames=("episodes", "asked"))
 def _run(
-    key: Array, env: FiniteEnv, agent: Agent, state: Any, first_episode: Array, episodes: int
+    key: Array,
+    env: FiniteEnv,
+    agent: Agent,
+    state: Any,
+    first_episode: Array,
+    episodes: int,
+    asked: Wanted,
 ) -> Run:
     state = agent.init(env.model) if state is None else state
     numbers = first_episode + jnp.arange(episodes)
-    state, regret = jax.lax.scan(partial(play, key, env.dynamics(), agent), state, numbers)
-    return Run(regret, state)
+    state, record = jax.lax.scan(partial(play, key, env.dynamics(), agent, asked), state, numbers)
+    return Run(record.pop("regret"), state, record)

@@ -1,6 +1,56 @@
 """Learners. They see a model and trajectories, never an environment."""
 
+from mnljax.agents import theory
 from mnljax.agents.base import Agent
-from mnljax.agents.presets import greedy, ucrl_mnl_ol, uniform
+from mnljax.agents.confidence import Ellipsoid, GramEllipsoid, Pair
+from mnljax.agents.exact_optimism import ExactOptimism, GradientConfidence
+from mnljax.agents.exploration import Bonus, Greedy, LargestNormBonus, TaylorBonus
+from mnljax.agents.mle import MaximumLikelihood
+from mnljax.agents.model_based import ModelBasedAgent
+from mnljax.agents.online import ImplicitMirrorDescent, OnlineMirrorDescent, OnlineNewton
+from mnljax.agents.presets import (
+    greedy,
+    orrl_mnl,
+    psrl,
+    rrl_mnl,
+    ucbvi,
+    ucrl_mnl,
+    ucrl_mnl_ll,
+    ucrl_mnl_ol,
+    ucrl_mnl_plus,
+    ucrl_vtr,
+    uniform,
+)
+from mnljax.agents.randomized import CentredFeatureNoise, DominantFeatureNoise
 
-__all__ = ["Agent", "greedy", "ucrl_mnl_ol", "uniform"]
+__all__ = [
+    "Agent",
+    "Bonus",
+    "CentredFeatureNoise",
+    "DominantFeatureNoise",
+    "Ellipsoid",
+    "ExactOptimism",
+    "GradientConfidence",
+    "GramEllipsoid",
+    "Greedy",
+    "ImplicitMirrorDescent",
+    "LargestNormBonus",
+    "MaximumLikelihood",
+    "ModelBasedAgent",
+    "OnlineMirrorDescent",
+    "OnlineNewton",
+    "Pair",
+    "TaylorBonus",
+    "greedy",
+    "orrl_mnl",
+    "psrl",
+    "rrl_mnl",
+    "theory",
+    "ucbvi",
+    "ucrl_mnl",
+    "ucrl_mnl_ll",
+    "ucrl_mnl_ol",
+    "ucrl_mnl_plus",
+    "ucrl_vtr",
+    "uniform",
+]

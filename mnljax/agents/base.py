@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -9,9 +10,10 @@ from jax import Array
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
 from mnljax.planning import Plan
+from mnljax.pytree import Node, classes_in
 
 
-class Agent(struct.PyTreeNode):
+class Agent(Node):
     """A learner. Subclass it and write `init`, `plan` and `update` for one run.
 
     Real-valued fields are leaves, so changing one compiles nothing. What the agent has learned
@@ -34,6 +36,16 @@ class Agent(struct.PyTreeNode):
         """The value of each constant on this model at this episode. Sweeps record them."""
         return {}
 
+    def diagnose(
+        self, key: Array, model: FiniteModel, state: Any, truth: Array
+    ) -> dict[str, Array]:
+        """Scalars about this key's plan, for the record only. `truth` is θ*, in stored form."""
+        return {}
+
+    def working_size(self, model: FiniteModel) -> int:
+        """How many numbers one run needs beyond a few tables. Sweeps size their batches by it."""
+        return 0
+
 
 class Uniform(Agent):
     """Plays every action with equal probability, and learns nothing."""
@@ -49,3 +61,32 @@ class Uniform(Agent):
     @handles_runs
     def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
         return state
+
+
+class _Adapted(Agent):
+    """Any other pytree that has `init`, `plan` and `update`."""
+
+    agent: Any
+    classes: tuple[type, ...] = struct.field(pytree_node=False, repr=False)
+
+    def init(self, model: FiniteModel) -> Any:
+        return self.agent.init(model)
+
+    def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
+        return self.agent.plan(key, model, state)
+
+    def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+        return self.agent.update(model, state, trajectory)
+
+
+def as_agent(name: str, agent: Any) -> Agent:
+    """The argument as an `Agent`, or a `ValueError`."""
+    if isinstance(agent, Agent):
+        return agent
+    methods = all(hasattr(agent, method) for method in ("init", "plan", "update"))
+    if not methods or jax.tree_util.all_leaves([agent]):
+        raise ValueError(
+            f"{name} is {agent!r}; call a factory, as in mnljax.agents.ucrl_mnl_ol(), "
+            "or pass an instance of a subclass of mnljax.agents.Agent"
+        )
+    return _Adapted(agent, classes_in(agent))

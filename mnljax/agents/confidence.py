@@ -1,19 +1,27 @@
 """Ellipsoidal confidence sets around an estimate."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.agents.settings import Setting, resolve
+from mnljax.agents.settings import Setting, radius_constants, resolve
 from mnljax.kernels.likelihood import softmax
-from mnljax.kernels.linalg import inverse_cholesky, safe_sqrt, squared_norm, whiten
+from mnljax.kernels.linalg import (
+    block_dot,
+    inverse_cholesky,
+    matvec,
+    safe_sqrt,
+    squared_norm,
+    whiten,
+)
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel
+from mnljax.pytree import Node
 
 
-class Pair(struct.PyTreeNode):
+class Pair(Node):
     """One state and action, with the ellipsoid that holds its block of θ."""
 
     features: Array  # [U, b], zero for a masked outcome
@@ -33,7 +41,7 @@ class Pair(struct.PyTreeNode):
         return safe_sqrt(squared_norm(whiten(self.whitener, vectors)))
 
 
-class EllipsoidRegion(struct.PyTreeNode):
+class EllipsoidRegion(Node):
     """{θ: ‖θ − theta‖_metric ≤ radius} at each stage."""
 
     theta: Array  # [b, G, T]
@@ -46,18 +54,40 @@ class EllipsoidRegion(struct.PyTreeNode):
         radius = model.as_table(self.radius)
         return Pair(model.features, model.offsets, theta, whitener, radius, model.horizon)
 
+    def contains(self, theta: Array) -> Array:
+        """Whether the set holds a stored θ at every stage."""
+        error = theta - self.theta
+        return (jnp.sqrt(block_dot(error, matvec(self.metric, error))) <= self.radius).all(axis=0)
 
-class Ellipsoid(struct.PyTreeNode):
-    """A ball of radius β in the norm of the estimator's matrix (Li et al. 2024, Lemma 2)."""
 
-    radius: Setting
+class ConfidenceSet(Node):
+    """Turns an estimator's state into a region, which has a centre `theta` and `contains`."""
 
-    @handles_runs
-    def region(self, model: FiniteModel, state: Any) -> EllipsoidRegion:
-        radius = resolve(self.radius, model, state.episodes + 1)
-        return EllipsoidRegion(state.theta, state.metric, radius)
+    radius: Setting  # β
+
+    reads: ClassVar[str]  # the method that the estimator must have
+
+    def region(self, model: FiniteModel, estimator: Any, state: Any) -> Any:
+        raise NotImplementedError
 
     def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
-        constants = {"radius": resolve(self.radius, model, episode)}
-        delta = getattr(self.radius, "delta", None)
-        return constants if delta is None else constants | {"delta": jnp.asarray(delta)}
+        return radius_constants(self.radius, model, episode)
+
+
+class _EllipsoidSet(ConfidenceSet):
+    @handles_runs
+    def region(self, model: FiniteModel, estimator: Any, state: Any) -> EllipsoidRegion:
+        metric = getattr(estimator, self.reads)(model, state)
+        return EllipsoidRegion(state.theta, metric, resolve(self.radius, model, state.episodes + 1))
+
+
+class Ellipsoid(_EllipsoidSet):
+    """A ball of radius β in the norm of the estimator's Hessian (Li et al. 2024, Lemma 2)."""
+
+    reads: ClassVar = "hessian"
+
+
+class GramEllipsoid(_EllipsoidSet):
+    """A ball of radius β in the norm of the features' Gram matrix (Li et al. 2024, Eq. 2)."""
+
+    reads: ClassVar = "gram"

@@ -1,43 +1,48 @@
 """Exploration rules: from a confidence set to Q-values."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
-from flax import struct
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.confidence import EllipsoidRegion, Pair
-from mnljax.kernels.axes import dot
+from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
+from mnljax.kernels.axes import dot, largest
 from mnljax.kernels.bonus import LEMMA_3_WEIGHT, whitened_taylor_bonus
+from mnljax.kernels.likelihood import anchored
 from mnljax.kernels.linalg import whiten
 from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.models import FiniteModel
+from mnljax.pytree import Node
 
 
-class Greedy(struct.PyTreeNode):
+class Greedy(Node):
     """Plan as if the estimate were true."""
 
     @handles_runs
-    def q_values(self, key: Array, model: FiniteModel, region: Any) -> Array:
-        return planning.optimal_q(model, model.probabilities(region.theta))
+    def solve(self, key: Array, model: FiniteModel, region: Any) -> planning.Solution:
+        return planning.solve(model, model.probabilities(region.theta))
 
 
-class Bonus(struct.PyTreeNode):
+class Bonus(Node):
     """Q = [r + P V + bonus], clipped to [0, H]. Subclass it and write `bonus`."""
+
+    fits: ClassVar[tuple[type, ...]] = Ellipsoid, GramEllipsoid
 
     def bonus(self, pair: Pair) -> Array:
         """The bonus of one state and action, a scalar, for rewards in [0, 1]."""
         raise NotImplementedError
 
     @handles_runs
-    def q_values(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> Array:
+    def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
         def prepare(tables: tuple[Bonus, Pair]) -> tuple[Array, Array]:
             rule, pair = tables
             return pair.probabilities, across_runs(rule.bonus, pair.radius.ndim)(pair)
 
         tables = jax.tree.map(model.as_table, self), region.pairs(model)
-        return planning.backward_induction(model, add_bonus, tables, clip=True, prepare=prepare)
+        return planning.backward_induction(
+            model, add_bonus, tables, limits=(0, model.horizon), prepare=prepare
+        )
 
 
 def add_bonus(prepared: tuple[Array, Array], values: Array) -> Array:
@@ -50,9 +55,22 @@ class TaylorBonus(Bonus):
 
     second_order: Any = LEMMA_3_WEIGHT
 
+    fits: ClassVar = (Ellipsoid,)
+
     @handles_runs
     def bonus(self, pair: Pair) -> Array:
         whitened = whiten(pair.whitener, pair.features)
         return whitened_taylor_bonus(
             pair.probabilities, whitened, pair.radius, pair.horizon, self.second_order
         )
+
+
+class LargestNormBonus(Bonus):
+    """2Hβ·max_u ‖φ_u‖_{A⁻¹}, the bonus of Hwang and Oh (Li et al. 2024, Eq. 5)."""
+
+    fits: ClassVar = (GramEllipsoid,)
+
+    @handles_runs
+    def bonus(self, pair: Pair) -> Array:
+        widest = largest(pair.norms(anchored(pair.features, pair.offsets)))
+        return 2 * pair.horizon * (pair.radius * widest)

@@ -3,36 +3,96 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.base import Agent
+from mnljax.agents.compatibility import check_parts
 from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.models import FiniteModel, Trajectory
-from mnljax.planning import Plan, greedy_plan
+from mnljax.planning import Plan, Solution, greedy_plan
+from mnljax.pytree import Node
+
+
+class Solved(Node):
+    """The state of an agent whose next plan builds on its last."""
+
+    estimate: Any
+    solution: Solution
 
 
 class ModelBasedAgent(Agent):
-    """Estimates θ, draws a confidence set around it, and plays what the rule makes of that set."""
+    """Estimates θ, draws a confidence set around it, and plays what the rule makes of that set.
+
+    A rule has `solve(key, model, region)`. One that starts from its last answer has
+    `resolve(model, region, last)` instead; it runs in `update`, and the state keeps the answer.
+    """
 
     estimator: Any
     confidence: Any
     exploration: Any
 
+    def __post_init__(self) -> None:
+        check_parts(self.estimator, self.confidence, self.exploration)
+
     @jax.jit
     def init(self, model: FiniteModel) -> Any:
-        return self.estimator.init(model)
+        return self._state(model, self.estimator.init(model), None)
 
     @handles_runs
     @jax.jit
     def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
-        region = across_runs(self.confidence.region, model.batch_rank)(model, state)
-        q = across_runs(self.exploration.q_values, model.batch_rank)(key, model, region)
-        return greedy_plan(model, q)
+        return greedy_plan(model, self._solution(key, model, state).q)
 
     @handles_runs
     @jax.jit
     def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
-        return across_runs(self.estimator.update, model.batch_rank)(model, state, trajectory)
+        estimate, last = (state.estimate, state.solution) if self._remembers else (state, None)
+        estimate = across_runs(self.estimator.update, model.batch_rank)(model, estimate, trajectory)
+        return self._state(model, estimate, last)
+
+    def region(self, model: FiniteModel, estimate: Any) -> Any:
+        """The confidence set around an estimator's state."""
+        return across_runs(self.confidence.region, model.batch_rank)(
+            model, self.estimator, estimate
+        )
 
     def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
         return self.estimator.constants(model, episode) | self.confidence.constants(model, episode)
+
+    def diagnose(
+        self, key: Array, model: FiniteModel, state: Any, truth: Array
+    ) -> dict[str, Array]:
+        estimate = state.estimate if self._remembers else state
+        solution = self._solution(key, model, state)
+        errors = jnp.sqrt(jnp.square(estimate.theta - truth).sum(axis=(0, 1)))
+        found = {
+            "covered": self.region(model, estimate).contains(truth),
+            "estimation_error": errors.mean() / model.feature_scale,
+            "bonus": solution.mean_bonus(model, model.probabilities(estimate.theta)),
+        }
+        if hasattr(estimate, "residual"):
+            found["estimator_residual"] = estimate.residual
+        if hasattr(self.exploration, "diagnose"):
+            found |= self.exploration.diagnose(solution)
+        return found
+
+    def working_size(self, model: FiniteModel) -> int:
+        parts = self.estimator, self.exploration
+        return sum(part.working_size(model) for part in parts if hasattr(part, "working_size"))
+
+    @property
+    def _remembers(self) -> bool:
+        return hasattr(self.exploration, "resolve")
+
+    def _state(self, model: FiniteModel, estimate: Any, last: Solution | None) -> Any:
+        if not self._remembers:
+            return estimate
+        resolve = across_runs(self.exploration.resolve, model.batch_rank)
+        return Solved(estimate, resolve(model, self.region(model, estimate), last))
+
+    def _solution(self, key: Array, model: FiniteModel, state: Any) -> Solution:
+        if self._remembers:
+            return state.solution
+        solve = across_runs(self.exploration.solve, model.batch_rank)
+        return solve(key, model, self.region(model, state))

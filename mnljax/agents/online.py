@@ -4,17 +4,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from mnljax.agents.settings import Setting, resolve
 from mnljax.kernels.linalg import identity
-from mnljax.kernels.omd import Iterate, Observation, mirror_step
+from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
+from mnljax.pytree import Node
 
 
-class OnlineEstimate(struct.PyTreeNode):
+class OnlineEstimate(Node):
     """`model.unpack(state.theta)` gives the estimate in the user's order and units."""
 
     iterate: Iterate  # its last axis is T, one estimate per stage or one for all
@@ -25,14 +25,9 @@ class OnlineEstimate(struct.PyTreeNode):
         """[b, G, T]"""
         return self.iterate.theta
 
-    @property
-    def metric(self) -> Array:
-        """[b, b, G, T], the matrix in whose norm the estimate is accurate."""
-        return self.iterate.hessian
 
-
-class OnlineMirrorDescent(struct.PyTreeNode):
-    """Second-order online mirror descent (Li et al. 2024, Eq. 9), from θ = 0 and 𝓗 = λI."""
+class OnlineEstimator(Node):
+    """Starts from θ = 0 and the matrix λI, and takes one `step` for each transition."""
 
     step_size: Setting  # η
     regularization: Setting  # λ
@@ -43,7 +38,7 @@ class OnlineMirrorDescent(struct.PyTreeNode):
         return OnlineEstimate(Iterate.at(theta, ridge + jnp.zeros_like(theta)), jnp.int32(0))
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
-        return mirror_step(iterate, seen, resolve(self.step_size, model), model.bound)
+        raise NotImplementedError
 
     @handles_runs
     def update(
@@ -66,3 +61,39 @@ class OnlineMirrorDescent(struct.PyTreeNode):
             "step_size": resolve(self.step_size, model),
             "regularization": resolve(self.regularization, model),
         }
+
+
+class OnlineMirrorDescent(OnlineEstimator):
+    """Mirror descent on a second-order model of each loss (Li et al. 2024, Eq. 9)."""
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return mirror_step(iterate, seen, resolve(self.step_size, model), model.bound)
+
+    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+
+class ImplicitMirrorDescent(OnlineEstimator):
+    """Mirror descent on each loss itself (Li et al. 2024, Eq. 8). It has no reverse derivative."""
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return implicit_step(iterate, seen, resolve(self.step_size, model), model.bound)
+
+    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+
+class OnlineNewton(OnlineEstimator):
+    """The online Newton step of RRL-MNL (Cho et al. 2024), in a Gram matrix weighted by κ/2."""
+
+    kappa: Setting
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        kappa, step_size = resolve(self.kappa, model), resolve(self.step_size, model)
+        return online_newton_step(iterate, seen, kappa, step_size, model.bound)
+
+    def gram(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        return super().constants(model, episode) | {"kappa": resolve(self.kappa, model)}

@@ -1,14 +1,26 @@
-"""Published agents, each as a choice of parts."""
+"""Published agents, each as a choice of parts.
+
+With no arguments an agent has tuned constants. `constants="theory"` gives its paper's own, where
+the paper has them. An explicit number overrides either. A number for `radius` is β itself, the
+same in every episode. `delta`, 0.05 by default, enters only the papers' formulas.
+"""
 
 from typing import Any
 
+from mnljax import validation
 from mnljax.agents import theory
 from mnljax.agents.base import Agent, Uniform
-from mnljax.agents.confidence import Ellipsoid
-from mnljax.agents.exploration import Greedy, TaylorBonus
+from mnljax.agents.confidence import Ellipsoid, GramEllipsoid
+from mnljax.agents.exact_optimism import ExactOptimism, GradientConfidence
+from mnljax.agents.exploration import Greedy, LargestNormBonus, TaylorBonus
+from mnljax.agents.mle import MaximumLikelihood
 from mnljax.agents.model_based import ModelBasedAgent
-from mnljax.agents.online import OnlineMirrorDescent
-from mnljax.agents.settings import Constant, checked_delta, given_or, is_theory
+from mnljax.agents.online import OnlineMirrorDescent, OnlineNewton
+from mnljax.agents.randomized import CHO_WEIGHT, CentredFeatureNoise, DominantFeatureNoise
+from mnljax.agents.settings import Constant
+from mnljax.agents.tabular import AzarRadius, OptimisticValueIteration, PosteriorSampling
+from mnljax.agents.tuned import Choices
+from mnljax.agents.value_targeted import SelfNormalisedRadius, ValueTargetedRegression
 
 
 def ucrl_mnl_ol(
@@ -20,31 +32,137 @@ def ucrl_mnl_ol(
     delta: Any = None,
 ) -> Agent:
     """UCRL-MNL-OL (Li et al. 2024, Algorithm 2): constant cost per episode."""
-    delta = checked_delta(delta)
-    default: Any
-    if is_theory(constants):
-        step_size = given_or("step_size", step_size, theory.OnlineStepSize())
-        regularization = given_or(
-            "regularization", regularization, theory.OnlineRegularization(step_size)
-        )
-        default = theory.OnlineRadius(step_size, regularization, delta)
-    else:
-        step_size = given_or("step_size", step_size, Constant(1.0))
-        regularization = given_or("regularization", regularization, Constant(1.0, 0.0, 2.0))
-        default = Constant(0.06, 1.0)
-    radius = given_or("radius", radius, default, zero=True)
-    return ModelBasedAgent(
-        OnlineMirrorDescent(step_size, regularization), Ellipsoid(radius), TaylorBonus()
+    choose = Choices("ucrl_mnl_ol", constants, delta)
+    step_size = choose("step_size", step_size, theory.OnlineStepSize())
+    regularization = choose(
+        "regularization", regularization, theory.OnlineRegularization(step_size)
     )
+    radius = choose("radius", radius, theory.OnlineRadius(step_size, regularization, choose.delta))
+    estimator = OnlineMirrorDescent(step_size, regularization)
+    return ModelBasedAgent(estimator, Ellipsoid(radius), TaylorBonus())
+
+
+def ucrl_mnl_ll(
+    *, constants: str = "tuned", radius: Any = None, regularization: Any = None, delta: Any = None
+) -> Agent:
+    """UCRL-MNL-LL (Li et al. 2024, Algorithm 1): maximises every backup over a likelihood set.
+
+    The first episode also solves Eq. 6, with no data, where Algorithm 1 starts from Q = 0.
+    """
+    choose = Choices("ucrl_mnl_ll", constants, delta)
+    regularization = choose(
+        "regularization", regularization, theory.LikelihoodRegularization(choose.delta)
+    )
+    radius = choose("radius", radius, theory.LikelihoodRadius(choose.delta))
+    estimator = MaximumLikelihood(regularization)
+    return ModelBasedAgent(estimator, GradientConfidence(radius), ExactOptimism())
+
+
+def ucrl_mnl(
+    *,
+    constants: str = "tuned",
+    radius: Any = None,
+    regularization: Any = None,
+    kappa: Any = None,
+    delta: Any = None,
+) -> Agent:
+    """UCRL-MNL (Hwang and Oh 2023, as in Eqs. 1, 2 and 5 of Li et al.): a bonus that needs κ."""
+    choose = Choices("ucrl_mnl", constants, delta)
+    regularization = choose(
+        "regularization", regularization, theory.LikelihoodRegularization(choose.delta)
+    )
+    kappa = choose("kappa", kappa, theory.Kappa())
+    radius = choose("radius", radius, theory.GramRadius(kappa, choose.delta))
+    estimator = MaximumLikelihood(regularization, kappa)
+    return ModelBasedAgent(estimator, GramEllipsoid(radius), LargestNormBonus())
+
+
+def ucrl_mnl_plus(
+    *,
+    constants: str = "tuned",
+    radius: Any = None,
+    step_size: Any = None,
+    regularization: Any = None,
+    delta: Any = None,
+) -> Agent:
+    """UCRL-MNL+ (Cho et al. 2024): UCRL-MNL-OL with 3 in place of 5/2."""
+    choose = Choices("ucrl_mnl_plus", constants, delta)
+    estimator = _mirror_descent(choose, step_size, regularization)
+    return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), TaylorBonus(CHO_WEIGHT))
+
+
+def orrl_mnl(
+    *,
+    constants: str = "tuned",
+    radius: Any = None,
+    step_size: Any = None,
+    regularization: Any = None,
+    delta: Any = None,
+) -> Agent:
+    """ORRL-MNL (Cho et al. 2024): optimistic sampling along each outcome's centred feature."""
+    choose = Choices("orrl_mnl", constants, delta)
+    estimator = _mirror_descent(choose, step_size, regularization)
+    return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), CentredFeatureNoise())
+
+
+def rrl_mnl(
+    *,
+    constants: str = "tuned",
+    radius: Any = None,
+    step_size: Any = None,
+    regularization: Any = None,
+    kappa: Any = None,
+    delta: Any = None,
+) -> Agent:
+    """RRL-MNL (Cho et al. 2024): noise of scale σ, the `radius`, along the dominant feature."""
+    choose = Choices("rrl_mnl", constants, delta)
+    step_size, regularization = (
+        choose("step_size", step_size),
+        choose("regularization", regularization),
+    )
+    estimator = OnlineNewton(step_size, regularization, choose("kappa", kappa))
+    return ModelBasedAgent(
+        estimator, GramEllipsoid(choose("radius", radius)), DominantFeatureNoise()
+    )
+
+
+def ucrl_vtr(
+    *, constants: str = "tuned", radius: Any = None, regularization: Any = None, delta: Any = None
+) -> Agent:
+    """UCRL-VTR (Ayoub et al. 2020): the linear-mixture baseline, with one-hot mixture features."""
+    choose = Choices("ucrl_vtr", constants, delta)
+    radius = choose("radius", radius, SelfNormalisedRadius(choose.delta))
+    regularization = choose("regularization", regularization, Constant(1.0))
+    return ValueTargetedRegression(radius, regularization)
+
+
+def ucbvi(
+    *, bonus: str = "bernstein", constants: str = "tuned", radius: Any = None, delta: Any = None
+) -> Agent:
+    """UCBVI (Azar et al. 2017): empirical frequencies with a "bernstein" or "hoeffding" bonus."""
+    bernstein = validation.choice("bonus", bonus, ("bernstein", "hoeffding")) == "bernstein"
+    choose = Choices(f"ucbvi_{bonus}", constants, delta)
+    radius = choose("radius", radius, AzarRadius(choose.delta, bernstein))
+    return OptimisticValueIteration(radius, bernstein, as_proved=choose.theory)
+
+
+def psrl(*, constants: str = "tuned", concentration: Any = None) -> Agent:
+    """PSRL (Osband et al. 2013): plans in one draw from a Dirichlet posterior over the outcomes."""
+    return PosteriorSampling(Choices("psrl", constants)("concentration", concentration))
 
 
 def greedy(*, step_size: Any = None, regularization: Any = None) -> Agent:
     """Plans in the online estimate of UCRL-MNL-OL, and never explores."""
-    step_size = given_or("step_size", step_size, Constant(1.0))
-    regularization = given_or("regularization", regularization, Constant(1.0, 0.0, 2.0))
-    return ModelBasedAgent(OnlineMirrorDescent(step_size, regularization), Ellipsoid(0.0), Greedy())
+    estimator = _mirror_descent(Choices("greedy"), step_size, regularization)
+    return ModelBasedAgent(estimator, Ellipsoid(0.0), Greedy())
 
 
 def uniform() -> Agent:
     """Plays every action with equal probability."""
     return Uniform()
+
+
+def _mirror_descent(choose: Choices, step_size: Any, regularization: Any) -> OnlineMirrorDescent:
+    return OnlineMirrorDescent(
+        choose("step_size", step_size), choose("regularization", regularization)
+    )

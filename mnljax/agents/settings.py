@@ -4,19 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
-from mnljax import validation
 from mnljax.models import FiniteModel
+from mnljax.pytree import Node
 
 # A number, or a pytree called as setting(model, episode); episodes count from 1.
 Setting = float | Array | Callable[[FiniteModel, Any], Array]
 
-DEFAULT_DELTA = 0.05
 
-
-class Constant(struct.PyTreeNode):
+class Constant(Node):
     """value · (span of the rewards)^reward_power · (largest feature norm)^feature_power.
 
     Small rewards and features are not rescaled, so tuned constants follow them instead. A number
@@ -36,14 +33,7 @@ def resolve(setting: Setting, model: FiniteModel, episode: Any = 1) -> Array:
     return jnp.asarray(setting(model, episode) if callable(setting) else setting, float)
 
 
-def given_or(name: str, value: Any, default: Setting, zero: bool = False) -> Setting:
-    """The user's number if there is one, else the default."""
-    return default if value is None else Constant(validation.number(name, value, zero=zero))
-
-
-def checked_delta(delta: Any) -> Any:
-    return DEFAULT_DELTA if delta is None else validation.number("delta", delta, below=1)
-
-
-def is_theory(constants: str) -> bool:
-    return validation.choice("constants", constants, ("tuned", "theory")) == "theory"
+def radius_constants(radius: Setting, model: FiniteModel, episode: Any) -> dict[str, Array]:
+    """A radius for the record, with the δ that it comes from if it has one."""
+    constants = {"radius": resolve(radius, model, episode)}
+    return constants | {"delta": radius.delta} if hasattr(radius, "delta") else constants

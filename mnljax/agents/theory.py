@@ -1,13 +1,18 @@
 """The constants that Li et al. (2024) prove their theorems with."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
+from mnljax.agents.confidence import Ellipsoid, GramEllipsoid
+from mnljax.agents.exact_optimism import GradientConfidence
+from mnljax.agents.mle import MaximumLikelihood
+from mnljax.agents.online import OnlineMirrorDescent
 from mnljax.agents.settings import Setting, resolve
 from mnljax.models import FiniteModel
+from mnljax.models.curvature import log_kappa_bound
+from mnljax.pytree import Node
 
 
 def sample_number(model: FiniteModel, episode: Any) -> Array:
@@ -20,14 +25,14 @@ def most_outcomes(model: FiniteModel) -> Array:
     return model.mask.sum(axis=0).max(axis=(0, 1)).astype(float)
 
 
-class OnlineStepSize(struct.PyTreeNode):
+class OnlineStepSize(Node):
     """η = ½·log(1 + U) + B + 1 (Lemma 2)."""
 
     def __call__(self, model: FiniteModel, episode: Any) -> Array:
         return jnp.log1p(most_outcomes(model)) / 2 + model.bound + 1
 
 
-class OnlineRegularization(struct.PyTreeNode):
+class OnlineRegularization(Node):
     """λ = 84√2·η·(B + d) (Lemma 2)."""
 
     step_size: Setting
@@ -36,12 +41,14 @@ class OnlineRegularization(struct.PyTreeNode):
         return 84 * 2**0.5 * resolve(self.step_size, model) * (model.bound + model.dim)
 
 
-class OnlineRadius(struct.PyTreeNode):
+class OnlineRadius(Node):
     """The β of Lemma 2, in the explicit form of Appendix F.2, with 4λB² for the printed 4λB."""
 
     step_size: Setting
     regularization: Setting
     delta: Any
+
+    proved_for: ClassVar = OnlineMirrorDescent, Ellipsoid
 
     def __call__(self, model: FiniteModel, episode: Any) -> Array:
         eta, lam = resolve(self.step_size, model), resolve(self.regularization, model)
@@ -51,3 +58,46 @@ class OnlineRadius(struct.PyTreeNode):
         noise = loss_range * (17 * lam / 16 + 2 * jnp.sqrt(lam) * log_term + 16 * log_term**2) + 2
         mixing = 6**0.5 * (7 * eta / 6) * model.dim * jnp.log1p((k + 1) / (2 * lam))
         return jnp.sqrt(2 * eta * (noise + mixing) + 4 * lam * model.bound**2)
+
+
+class LikelihoodRegularization(Node):
+    """λ_k = d·log(kH/δ) (Lemma 1)."""
+
+    delta: Any
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        return model.dim * jnp.log(sample_number(model, episode) * model.horizon / self.delta)
+
+
+class LikelihoodRadius(Node):
+    """β_k = (B + 3)·√(d·log(kH/δ)) (Eq. 3)."""
+
+    delta: Any
+
+    proved_for: ClassVar = MaximumLikelihood, GradientConfidence
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        return (model.bound + 3) * jnp.sqrt(LikelihoodRegularization(self.delta)(model, episode))
+
+
+class Kappa(Node):
+    """A lower bound on κ, held above 1e-30 so that 1/κ is finite in float32.
+
+    A smaller κ would change no plan: at 1e-30 the bonus of Eq. 5 already exceeds H by 10¹⁴.
+    """
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        return jnp.maximum(jnp.exp(log_kappa_bound(model)), 1e-30)
+
+
+class GramRadius(Node):
+    """β_k = √(d·log(kH/δ))/κ (Eq. 2)."""
+
+    kappa: Setting
+    delta: Any
+
+    proved_for: ClassVar = MaximumLikelihood, GramEllipsoid
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        root = jnp.sqrt(LikelihoodRegularization(self.delta)(model, episode))
+        return root / resolve(self.kappa, model)

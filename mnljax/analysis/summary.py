@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+_NEARLY_ALL = 0.9
+
 
 def mean_interval(
     values: "xr.DataArray", confidence: float = 0.95
@@ -38,6 +40,7 @@ def summary(results: "xr.Dataset", confidence: float = 0.95) -> "pd.DataFrame":
 
     `regret` is the mean cumulative regret at the last episode, give or take `half_width`. `growth`
     is what the second half of the episodes added, over what the first did: 1 is linear regret.
+    `clipped`, if that diagnostic was recorded, is the share of the last plan's Q-values at H.
     """
     import pandas as pd
 
@@ -49,22 +52,31 @@ def summary(results: "xr.Dataset", confidence: float = 0.95) -> "pd.DataFrame":
     table = pd.DataFrame({"regret": regret.to_series(), "half_width": half_width.to_series()})
     table["growth"] = table["regret"] / mean_interval(halfway)[0].to_series() - 1
     runs = results["failed"].values.reshape(len(table), -1)
-    return table.assign(runs=runs.shape[1], failed=runs.sum(axis=1))
+    table = table.assign(runs=runs.shape[1], failed=runs.sum(axis=1))
+    if "clipped_share" in results:
+        table["clipped"] = mean_interval(results["clipped_share"].isel(episode=-1))[0].to_series()
+    return table
 
 
 def summary_text(results: "xr.Dataset") -> str:
     """`summary` for a terminal, with a sentence for each thing that a reader must not miss."""
     table = summary(results)
-    headings = ["regret", "95% +/-", "2nd half / 1st", "runs", "failed"]
+    shown = table.rename(columns={"half_width": "95% +/-", "growth": "2nd half / 1st"})
     lines = [
         f"Mean cumulative regret after {int(results.episode[-1]):,} episodes",
-        table.to_string(header=headings, index_names=False, float_format=_figure, na_rep="-"),
+        shown.to_string(index_names=False, float_format=_figure, na_rep="-"),
     ]
     for agent, row in table[table["failed"] > 0].iterrows():
         lines.append(
             f"{agent}: {row['failed']:.0f} of {row['runs']:.0f} runs turned non-finite, "
             "so its mean is not a result."
         )
+    for agent, share in table.get("clipped", {}).items():
+        if share >= _NEARLY_ALL:
+            lines.append(
+                f"{agent}: {share:.0%} of its Q-values are still clipped at H. Its bonus is so "
+                "large that it cannot tell actions apart, and it plays at random."
+            )
     return "\n".join(lines)
 
 

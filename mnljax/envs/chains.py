@@ -10,7 +10,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.envs.arrays import from_arrays
 from mnljax.envs.finite import FiniteEnv
-from mnljax.envs.tabular import from_tabular
+from mnljax.envs.tabular import from_tabular, tabular_env
 
 
 def _walk(states: int, back_stay_on: Any) -> np.ndarray:
@@ -42,6 +42,31 @@ def riverswim(states: int = 6, horizon: int = 20, *, bound: Any = None) -> Finit
     transitions = _walk(states, [[1, 0, 0], [0.05, 0.6, 0.35]])
     transitions[0, 1, :2] = transitions[-1, 1, -2:] = 0.4, 0.6
     return from_tabular(transitions, _river_rewards(states, 0.005), horizon, bound=bound)
+
+
+def blind_river(states: int = 6, horizon: int = 20, *, bound: Any = None) -> FiniteEnv:
+    """RiverSwim in which both actions can go back, stay or go on, so the model gives no hint."""
+    states = validation.count("states", states, least=2)
+    transitions = _walk(states, [[0.9, 0.09, 0.01], [0.05, 0.6, 0.35]])
+    return from_tabular(transitions, _river_rewards(states, 0.05), horizon, bound=bound)
+
+
+def lock(
+    key: Array, *, states: int = 10, actions: int = 3, horizon: int = 16, bound: Any = None
+) -> FiniteEnv:
+    """A combination lock: each state has its own hidden action, and each pair its own parameter.
+
+    The hidden action advances with probability 0.9 and the others with 0.1; otherwise the agent
+    falls one step back. Action 0 pays 0.1 and is never the hidden one. The last state pays 1.
+    """
+    states = validation.count("states", states, least=2)
+    actions = validation.count("actions", actions, least=2)
+    hidden = jax.random.randint(validation.random_key(key), (states, 1, 1), 1, actions)
+    right, wrong = (_walk(states, [[1 - on, 0, on]] * actions) for on in (0.9, 0.1))
+    transitions = jnp.where(jnp.arange(actions)[:, None] == hidden, right, wrong)
+    rewards, horizon = _chain_rewards(states, actions), validation.count("horizon", horizon)
+    transitions = validation.real_array("transitions", transitions)
+    return tabular_env(transitions, right > 0, rewards, horizon, bound, initial_state=0)
 
 
 def decoy_chain(

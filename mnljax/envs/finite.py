@@ -4,22 +4,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from mnljax import planning, validation
 from mnljax.kernels.axes import dot, largest, sample, take
 from mnljax.kernels.runs import per_key
 from mnljax.models import FiniteModel, Trajectory
+from mnljax.pytree import Node
 
 
-class FiniteDynamics(struct.PyTreeNode):
+class FiniteDynamics(Node):
     """An environment's tables, computed once for all episodes. Policies are [H, S, A]."""
 
     model: FiniteModel
     probabilities: Array  # [U, T, N]
     gaps: Array  # [H, N], V* − Q* in stored units
     optimal_value: Array  # in the user's units
+    optimal_q: Array  # [H, N], in the user's units
+    parameter: Array  # [b, G, T]
 
     def regret(self, policy: Array) -> Array:
         """V* − V^π, as the expected sum of the gaps.
@@ -65,7 +67,7 @@ class FiniteDynamics(struct.PyTreeNode):
         return stored * self.model.reward_scale
 
 
-class FiniteEnv(struct.PyTreeNode):
+class FiniteEnv(Node):
     """A finite MNL mixture MDP (Li et al. 2024, Definition 2)."""
 
     model: FiniteModel
@@ -84,11 +86,13 @@ class FiniteEnv(struct.PyTreeNode):
     def dynamics(self) -> FiniteDynamics:
         model = self.model
         probabilities = model.probabilities(self.parameter)
-        q = planning.optimal_q(model, probabilities)
+        q = planning.solve(model, probabilities).q
         values = largest(model.by_action(q))
         gaps = jnp.repeat(values, model.actions, axis=1) - q
         optimal_value = dot(model.initial, model.user_values(values)[0])
-        return FiniteDynamics(model, probabilities, gaps, optimal_value)
+        return FiniteDynamics(
+            model, probabilities, gaps, optimal_value, model.user_values(q), self.parameter
+        )
 
     def checked_policy(self, policy: Any) -> Any:
         """A user's policy as an array, or a `ValueError`."""

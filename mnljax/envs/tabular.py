@@ -38,14 +38,27 @@ def from_tabular(
     rewards = staged("rewards", rewards, "S, A", (states, actions), horizon)
     validation.require_finite("rewards", rewards)
 
-    table, traced = with_stages(transitions, 3), validation.is_traced(transitions)
-    reachable = np.ones((1, states, actions, states), bool) if traced else table > 0
+    traced = validation.is_traced(transitions)
+    reachable = np.ones((states, actions, states), bool) if traced else transitions > 0
+    return tabular_env(transitions, reachable, rewards, horizon, bound, initial_state)
+
+
+def tabular_env(
+    transitions: Any,
+    reachable: np.ndarray,
+    rewards: Any,
+    horizon: int,
+    bound: Any,
+    initial_state: Any,
+) -> FiniteEnv:
+    """`from_tabular` for checked arrays, whose zero pattern is known even if they are traced."""
+    table, reachable = with_stages(transitions, 3), with_stages(reachable, 3)
     sizes = reachable.sum(-1)
     successors = np.argsort(~reachable, axis=-1, kind="stable")[..., : sizes.max()]
     mask = np.take_along_axis(reachable, successors, -1)
     blocks, used = _simplex_features(sizes)
 
-    xp: Any = jnp if traced else np
+    xp: Any = jnp if validation.is_traced(table) else np
     # The floor only acts on a traced zero, which has no logit.
     kept = xp.maximum(xp.take_along_axis(table, successors, -1), np.finfo(np.float32).tiny)
     logits = (blocks.features * xp.log(kept)[..., None]).sum(-2).reshape(len(table), -1)

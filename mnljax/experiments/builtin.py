@@ -23,4 +23,5 @@ def builtin_experiment(seeds: int = SEEDS, episodes: int = EPISODES) -> "xr.Data
         "uniform": agents.uniform(),
     }
     env = envs.decoy_chain(jax.random.key(0))
-    return sweep(env, learners, seeds, episodes).assign_attrs(title=TITLE)
+    results = sweep(env, learners, seeds, episodes, diagnostics="clipped_share")
+    return results.assign_attrs(title=TITLE)

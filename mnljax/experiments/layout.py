@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mnljax.agents import Agent
 from mnljax.envs import FiniteEnv
 
 # A CPU tile is as wide as keeps one stage's tables, of U·N numbers a run, in a core's own cache.
@@ -33,7 +34,9 @@ def workers(device: Any) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def tiles(envs: Sequence[FiniteEnv], seeds: int, device: Any, width: int | None) -> Iterator[Tile]:
+def tiles(
+    envs: Sequence[FiniteEnv], agent: Agent, seeds: int, device: Any, width: int | None
+) -> Iterator[Tile]:
     """Every instance with every seed. Instances of one shape get tiles of one shape."""
     by_shape = defaultdict(list)
     for position, env in enumerate(envs):
@@ -41,7 +44,7 @@ def tiles(envs: Sequence[FiniteEnv], seeds: int, device: Any, width: int | None)
         by_shape[structure, tuple(leaf.shape for leaf in leaves)].append(position)
     for group in by_shape.values():
         runs = len(group) * seeds
-        wide = min(width, runs) if width else _width(envs[group[0]], runs, device)
+        wide = min(width, runs) if width else _width(envs[group[0]], agent, runs, device)
         # Runs of one instance share its tables, which is worth some idle lanes.
         shared = len(group) == 1 or _padded(seeds, wide) <= 1.5 * seeds
         for members in [[position] for position in group] if shared else [group]:
@@ -57,25 +60,26 @@ def _padded(count: int, multiple: int) -> int:
     return math.ceil(count / multiple) * multiple
 
 
-def _bytes_per_run(env: FiniteEnv) -> int:
+def _bytes_per_run(env: FiniteEnv, agent: Agent) -> int:
     """A generous estimate: the instance, a few [H, N] tables, and copies of the matrices."""
     model = env.model
     size, blocks, stages = model.parameter_shape
     pairs = model.states * model.actions
     tables = pairs * (model.horizon * (6 + model.outcomes) + 4 * model.outcomes * size)
     matrices = size * size * stages * (10 * blocks + (pairs if blocks > 1 else 0))
-    return model.features.dtype.itemsize * (model.features.size + tables + matrices)
+    own = agent.working_size(model)
+    return model.features.dtype.itemsize * (model.features.size + tables + matrices + own)
 
 
-def _width(env: FiniteEnv, runs: int, device: Any) -> int:
+def _width(env: FiniteEnv, agent: Agent, runs: int, device: Any) -> int:
     if device.platform != "cpu":
-        fitting = max(device.memory_stats()["bytes_limit"] // 2 // _bytes_per_run(env), 1)
+        fitting = max(device.memory_stats()["bytes_limit"] // 2 // _bytes_per_run(env, agent), 1)
         return math.ceil(runs / math.ceil(runs / fitting))
     model = env.model
     cached = _CACHED_NUMBERS // (model.outcomes * model.states * model.actions)
     width = min(
         int(np.clip(cached, _NARROWEST_CPU_TILE, _WIDEST_CPU_TILE)),
-        _CPU_TILE_BYTES // _bytes_per_run(env),
+        _CPU_TILE_BYTES // _bytes_per_run(env, agent),
         math.ceil(runs / workers(device)),
     )
     # With too few runs to fill a vector, each runs alone and XLA vectorises over its states.

@@ -22,17 +22,18 @@ def dataset(
     envs: Sequence[FiniteEnv],
     agents: Mapping[str, Agent],
     seeds: np.ndarray,
-    regret: np.ndarray,
+    tables: Mapping[str, np.ndarray],
     key: Array,
     device: Any,
 ) -> xr.Dataset:
-    """Label [agent, instance, seed, episode] regret, and record what produced it."""
+    """Label [agent, instance, seed, episode] tables, and record what produced them."""
+    regret = tables["regret"]
     episodes = regret.shape[-1]
     failed = _mark_failures(regret, list(agents))
     facts = jax.device_get([_facts(env) for env in envs])
     return xr.Dataset(
         {
-            "regret": ((*RUNS, "episode"), regret),
+            **{name: ((*RUNS, "episode"), table) for name, table in tables.items()},
             "cumulative_regret": ((*RUNS, "episode"), regret.cumsum(-1, dtype=np.float64)),
             "failed": (RUNS, failed),
             **{name: ("instance", [one[name] for one in facts]) for name in facts[0]},
@@ -83,7 +84,7 @@ def _facts(env: FiniteEnv) -> dict[str, Any]:
 
 @jax.jit
 def _constants(agent: Agent, env: FiniteEnv, episode: int) -> dict[str, Array]:
-    return agent.constants(env.model, episode) if hasattr(agent, "constants") else {}
+    return agent.constants(env.model, episode)
 
 
 def _constants_table(

@@ -1,10 +1,10 @@
 """Many runs: agents × instances × seeds."""
 
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,10 +13,11 @@ import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.agents import Agent
+from mnljax.agents.base import Agent, as_agent
+from mnljax.diagnostics import check_recorded, wanted
 from mnljax.envs import FiniteEnv
-from mnljax.experiments import layout, tiles
-from mnljax.simulation import check_agent
+from mnljax.experiments import layout
+from mnljax.experiments.workers import play_tiles
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,6 +29,7 @@ def sweep(
     seeds: int | Sequence[int],
     episodes: int,
     *,
+    diagnostics: bool | Iterable[str] = False,
     key: Array | None = None,
     batch_size: int | None = None,
     progress: bool = True,
@@ -39,6 +41,7 @@ def sweep(
         agents: agents by label, or one agent.
         seeds: how many seeds, counted from 0, or the seeds themselves.
         episodes: the length of each run.
+        diagnostics: True to record all (docs/diagnostics.md), or the names of some.
         key: the root of all randomness; `jax.random.key(0)` by default.
         batch_size: how many runs advance together; by default it suits the device.
         progress: whether to show a progress bar when standard error is a terminal.
@@ -54,55 +57,27 @@ def sweep(
     key = jax.random.key(0) if key is None else validation.random_key(key)
     width = None if batch_size is None else validation.count("batch_size", batch_size)
     device = jnp.zeros(()).device
+    asked, shape = wanted(diagnostics), (len(agents), len(envs), len(numbers), episodes)
 
-    regret = np.empty((len(agents), len(envs), len(numbers), episodes), jnp.result_type(float))
-    plan = list(layout.tiles(envs, len(numbers), device, width))
-    with _progress_bar(regret.size, progress) as report:
-        for agent, out in zip(agents.values(), regret, strict=True):
-            _play_tiles(key, envs, agent, numbers, plan, device, out, report)
-    return results.dataset(envs, agents, numbers, regret, key, device)
+    # A diagnostic stays NaN for an agent that does not have it.
+    tables: dict[str, np.ndarray] = defaultdict(
+        partial(np.full, shape, np.nan, jnp.result_type(float))
+    )
+    with _progress_bar(math.prod(shape), progress) as report:
 
-
-def _play_tiles(
-    key: Array,
-    envs: list[FiniteEnv],
-    agent: Agent,
-    seeds: np.ndarray,
-    plan: list[layout.Tile],
-    device: Any,
-    out: np.ndarray,
-    report: Callable[[int], None],
-) -> None:
-    """Fill `out` [instance, seed, episode] with one agent's regret."""
-    agent = tiles.side_by_side([agent])
-    stop, starting, x64 = threading.Event(), threading.Lock(), jax.enable_x64.value
-
-    @lru_cache(maxsize=1)
-    def dynamics_of(sources: tuple[int, ...]) -> Any:
-        return tiles.prepare(tiles.side_by_side([envs[position] for position in sources]))
-
-    def play(tile: layout.Tile) -> None:
-        # JAX's settings belong to a thread, so the caller's are set again here.
-        with jax.enable_x64(x64), jax.default_device(device):
-            with starting:  # threads that met a new shape together would each compile it
-                if stop.is_set():
-                    return
-                dynamics = dynamics_of(tile.sources)
-                keys, state = tiles.begin(key, tile.instances, seeds[tile.seeds], dynamics, agent)
-                tiles.advance(keys, dynamics, agent, state, 0, 0)
+        def store(
+            row: int, tile: layout.Tile, played: slice, record: dict[str, np.ndarray]
+        ) -> None:
             runs = tile.instances[: tile.used], tile.seeds[: tile.used]
-            for played, regret in tiles.chunks(keys, dynamics, agent, state, out.shape[-1]):
-                out[*runs, played] = regret[: tile.used]
-                report(regret[: tile.used].size)
-                if stop.is_set():
-                    return
+            for name, values in record.items():
+                tables[name][row, *runs, played] = values[: tile.used]
+            report(tile.used * (played.stop - played.start))
 
-    with ThreadPoolExecutor(layout.workers(device)) as pool:
-        try:
-            for finished in as_completed([pool.submit(play, tile) for tile in plan]):
-                finished.result()
-        finally:
-            stop.set()
+        for row, agent in enumerate(agents.values()):
+            plan = layout.tiles(envs, agent, len(numbers), device, width)
+            play_tiles(key, envs, agent, numbers, episodes, asked, plan, partial(store, row))
+    check_recorded(asked, tables)
+    return results.dataset(envs, agents, numbers, tables, key, device)
 
 
 @contextmanager
@@ -137,11 +112,10 @@ def _checked_agents(agents: Any) -> dict[str, Agent]:
     labelled = dict(agents) if isinstance(agents, Mapping) else {"agent": agents}
     if not labelled or isinstance(agents, list | tuple):
         raise ValueError("agents must be a dict from labels to agents, with at least one entry")
-    for label, agent in labelled.items():
+    for label in labelled:
         if not isinstance(label, str):
             raise ValueError(f"agents has the label {label!r}; use a string, such as '{label}'")
-        check_agent(f"agents[{label!r}]", agent)
-    return labelled
+    return {label: as_agent(f"agents[{label!r}]", agent) for label, agent in labelled.items()}
 
 
 def _checked_seeds(seeds: Any) -> np.ndarray:

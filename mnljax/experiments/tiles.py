@@ -1,7 +1,7 @@
 """A tile: runs of one agent that advance together, along the last axis of every array."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from mnljax.agents import Agent
+from mnljax.diagnostics import Wanted
 from mnljax.envs import FiniteEnv
 from mnljax.envs.finite import FiniteDynamics
 from mnljax.kernels.runs import across_runs, per_run
@@ -60,30 +61,38 @@ def _for_each_run(leaf: Array, runs: int) -> Array:
     return jnp.broadcast_to(leaf, (*leaf.shape[:-1], runs)).astype(leaf.dtype)
 
 
-@partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+@partial(jax.jit, static_argnames="asked", compiler_options=COMPILER_OPTIONS)
 def advance(
-    keys: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, done: Array, count: Array
-) -> tuple[Any, Array]:
+    keys: Array,
+    dynamics: FiniteDynamics,
+    agent: Agent,
+    asked: Wanted,
+    state: Any,
+    done: Array,
+    count: Array,
+) -> tuple[Any, dict[str, Array]]:
     """Play `count` more episodes. The count is a value, so one program serves every length."""
 
-    def episode(index: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        state, regret = play(keys, dynamics, agent, carry[0], done + index + 1)
+    def episode(index: Array, carry: Any) -> Any:
+        state, record = play(keys, dynamics, agent, asked, carry[0], done + index + 1)
         state = jax.tree.map(partial(_for_each_run, runs=len(keys)), state)
-        return state, carry[1].at[index].set(regret)
+        return state, {name: rows.at[index].set(record[name]) for name, rows in carry[1].items()}
 
-    regret = jnp.zeros((MOST_CHUNK_EPISODES, len(keys)))
-    return jax.lax.fori_loop(0, count, episode, (state, regret))
+    once = partial(play, keys, dynamics, agent, asked, state, done)
+    names = jax.eval_shape(once)[1] if asked else ["regret"]
+    empty = dict.fromkeys(names, jnp.zeros((MOST_CHUNK_EPISODES, len(keys))))
+    return jax.lax.fori_loop(0, count, episode, (state, empty))
 
 
 def chunks(
-    keys: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, episodes: int
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Play a tile to the end, yielding each chunk's episodes and their [runs, count] regret."""
-    done, count = 0, 4
+    play_more: Callable, state: Any, episodes: int
+) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+    """Play a tile to the end, yielding each chunk's episodes and its [runs, count] records."""
+    done, count = 0, 1
     while done < episodes:
         count, started = min(count, episodes - done), time.perf_counter()
-        state, regret = advance(keys, dynamics, agent, state, done, count)
-        played = np.asarray(regret)[:count].T
+        state, record = play_more(state, done, count)
+        played = {name: np.asarray(rows)[:count].T for name, rows in record.items()}
         pace = (time.perf_counter() - started) / count
         yield slice(done, done + count), played
         done += count

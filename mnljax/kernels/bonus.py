@@ -1,5 +1,7 @@
 """Closed-form exploration bonuses."""
 
+from collections.abc import Callable
+
 import jax
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,15 +13,14 @@ from mnljax.kernels.linalg import checked_metric, inverse_cholesky, safe_sqrt, s
 LEMMA_3_WEIGHT = 5 / 2
 
 
-def mean_centred_norm(probabilities: Array, whitened: list[Array]) -> Array:
-    """Σ_u p_u ‖φ_u − E_p φ‖_{𝓗⁻¹}, from the features as `whiten` gives them."""
-    means = [dot(probabilities, coordinate) for coordinate in whitened]
+def mean_centred(size: Callable, probabilities: Array, coordinates: list[Array]) -> Array:
+    """Σ_u p_u·size(x_u − E_p x), for vectors x_u given as a list of [U, ...] coordinates."""
+    means = [dot(probabilities, coordinate) for coordinate in coordinates]
 
-    def term(probability: Array, coordinates: list[Array]) -> Array:
-        centred = [x - mean for x, mean in zip(coordinates, means, strict=True)]
-        return probability * safe_sqrt(squared_norm(centred))
+    def term(probability: Array, own: list[Array]) -> Array:
+        return probability * size([x - mean for x, mean in zip(own, means, strict=True)])
 
-    return sum_over(term, probabilities, whitened)
+    return sum_over(term, probabilities, coordinates)
 
 
 def largest_squared_norm(whitened: list[Array]) -> Array:
@@ -36,7 +37,8 @@ def whitened_taylor_bonus(
 ) -> Array:
     """`taylor_bonus` from quantities that a planner already has."""
     probabilities, whitened = sliced(probabilities), [sliced(x) for x in whitened]
-    first, second = mean_centred_norm(probabilities, whitened), largest_squared_norm(whitened)
+    first = mean_centred(lambda x: safe_sqrt(squared_norm(x)), probabilities, whitened)
+    second = largest_squared_norm(whitened)
     return horizon * radius * first + second_order * horizon * radius**2 * second
 
 

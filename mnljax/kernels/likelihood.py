@@ -68,6 +68,29 @@ def covariance(probabilities: Array, features: Array) -> Array:
     return computed_once(outer_sum(probabilities, centred))
 
 
+def anchored(features: Array, offsets: Array) -> Array:
+    """The features less those of the first outcome that exists (Appendix B of the paper).
+
+    This changes no probability, and the bound 𝓗 ⪰ κ·Σφφᵀ needs an outcome with φ = 0.
+    """
+    exists = offsets > -jnp.inf
+    first = exists & (jnp.cumsum(exists, axis=0) == 1)
+    return jnp.where(exists[:, None], features - mean_feature(first, features), 0)
+
+
+def gram(features: Array, offsets: Array) -> Array:
+    """Σ_u φ_u φ_uᵀ of the `anchored` features, [d, d, ...]."""
+    return outer_sum(jnp.ones_like(offsets), anchored(features, offsets))
+
+
+def logit_spread(step: Array, features: Array, offsets: Array) -> Array:
+    """The most by which a step in θ changes a difference of two logits."""
+    changes, exists = matvec(features, step), offsets > -jnp.inf
+    return largest(jnp.where(exists, changes, -jnp.inf)) + largest(
+        jnp.where(exists, -changes, -jnp.inf)
+    )
+
+
 def indicator(outcome: ArrayLike, probabilities: Array) -> Array:
     """One-hot y, [U, ...]; NaN for an index that names no outcome, so that it gets noticed."""
     outcome, count = jnp.asarray(outcome), len(probabilities)

@@ -67,15 +67,21 @@ def solve(whitener: Array, vector: Array) -> Array:
     return matvec(whitener.swapaxes(0, 1), matvec(whitener, vector))
 
 
-def whiten(whitener: Array, vectors: Array) -> list[Array]:
-    """The d coordinates of Wφ for [U, d, ...] vectors φ, each [U, ...]. Then ‖Wφ‖ = ‖φ‖_{M⁻¹}.
+def row_products(matrix: Array, vectors: Array, triangular: bool = False) -> list[Array]:
+    """Each row of an [m, d, ...] matrix times [U, d, ...] vectors: m arrays of shape [U, ...].
 
-    A list lets XLA keep the coordinates in registers; as one array they would go through memory.
+    A list lets XLA keep the products in registers; as one array they would go through memory.
     """
     count, size = vectors.shape[:2]
-    if size * (size + 1) // 2 + count * (size + 1) > _MOST_FUSED_LOADS:
-        return list(jnp.einsum("ij...,uj...->iu...", whitener, vectors, precision="highest"))
-    return [add_all(vectors[:, j] * whitener[i, j] for j in range(i + 1)) for i in range(size)]
+    lengths = [i + 1 if triangular else size for i in range(len(matrix))]
+    if sum(lengths) + count * (size + 1) > _MOST_FUSED_LOADS:
+        return list(jnp.einsum("ij...,uj...->iu...", matrix, vectors, precision="highest"))
+    return [add_all(vectors[:, j] * matrix[i, j] for j in range(n)) for i, n in enumerate(lengths)]
+
+
+def whiten(whitener: Array, vectors: Array) -> list[Array]:
+    """The d coordinates of Wφ for [U, d, ...] vectors φ. Then ‖Wφ‖ = ‖φ‖_{M⁻¹}."""
+    return row_products(whitener, vectors, triangular=True)
 
 
 def squared_norm(coordinates: list[Array]) -> Array:

@@ -1,4 +1,4 @@
-"""One step of online mirror descent (Li et al. 2024, Eq. 9 and Algorithm 2, lines 6 to 8)."""
+"""One step of online mirror descent (Li et al. 2024, Eqs. 8 and 9), or of online Newton."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from jax.typing import ArrayLike
 
 from mnljax.kernels import likelihood
 from mnljax.kernels.axes import as_floats, positions, take
-from mnljax.kernels.linalg import checked_metric, compensated_add, inverse_cholesky, solve
+from mnljax.kernels.linalg import checked_metric, compensated_add, inverse_cholesky, matvec, solve
+from mnljax.kernels.newton import damped_newton
 from mnljax.kernels.projection import project_blocks
 
 
@@ -77,6 +78,31 @@ def mirror_step(iterate: Iterate, seen: Observation, step_size: Array, bound: Ar
         iterate, seen, step_size * seen.hessian(iterate.theta), step_size, bound
     )
     return accumulate(iterate, seen, seen.hessian(iterate.theta))
+
+
+def online_newton_step(
+    iterate: Iterate, seen: Observation, kappa: Array, step_size: Array, bound: Array
+) -> Iterate:
+    """RRL-MNL's update: A gains (κ/2)·Σφφᵀ, then θ steps and is projected in the norm of A."""
+    curvature = kappa / 2 * likelihood.gram(seen.features, seen.offsets)
+    return accumulate(projected_step(iterate, seen, curvature, step_size, bound), seen, curvature)
+
+
+def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, bound: Array) -> Iterate:
+    """Eq. 8: minimise η·ℓ(θ) + ½‖θ − θ_k‖²_𝓗 over the ball, by projected Newton steps."""
+    blocks = iterate.theta.shape[1]
+
+    def improve(theta: Array) -> tuple[Array, Array]:
+        metric = iterate.hessian + seen.spread(step_size * seen.hessian(theta), blocks)
+        gradient = seen.spread(step_size * seen.gradient(theta), blocks)
+        gradient += matvec(iterate.hessian, theta - iterate.theta)
+        step = (
+            project_blocks(theta - solve(inverse_cholesky(metric), gradient), metric, bound) - theta
+        )
+        return step, likelihood.logit_spread(take(step, seen.block, 1), seen.features, seen.offsets)
+
+    theta, _ = damped_newton(improve, iterate.theta)
+    return accumulate(iterate._replace(theta=theta), seen, seen.hessian(theta))
 
 
 @jax.jit

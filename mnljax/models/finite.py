@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import positions, take, unfused
+from mnljax.kernels.axes import positions, take, total, unfused
+from mnljax.kernels.counts import per_pair
 from mnljax.kernels.likelihood import softmax
 from mnljax.kernels.omd import Observation
+from mnljax.pytree import Node
 
 
-class Trajectory(struct.PyTreeNode):
+class Trajectory(Node):
     """One episode."""
 
     states: Array  # [H + 1]
@@ -22,7 +24,7 @@ class Trajectory(struct.PyTreeNode):
     rewards: Array  # [H], in the user's units
 
 
-class FiniteModel(struct.PyTreeNode):
+class FiniteModel(Node):
     """Features, successors and rewards: everything about an MDP but its true parameter.
 
     Tables end in [T, N]. T is H, or 1 where the stages agree, and N = S·A counts the pairs, at
@@ -75,9 +77,20 @@ class FiniteModel(struct.PyTreeNode):
         return size, blocks, 1 if self.shared else self.horizon
 
     @property
+    def count_shape(self) -> tuple[int, int, int]:
+        """[U, T, N], with one stage if all stages have the same outcome probabilities."""
+        same = self.shared and self.features.shape[2] == self.offsets.shape[1] == 1
+        return self.outcomes, 1 if same else self.horizon, self.states * self.actions
+
+    @property
     def mask(self) -> Array:
         """[U, T, N], true for the outcomes that exist."""
         return self.offsets > -jnp.inf
+
+    @property
+    def uncertain(self) -> Array:
+        """[T, N], true for the pairs that have more than one outcome."""
+        return total(self.mask.astype(jnp.int32)) > 1
 
     def pack(self, theta: Array) -> Array:
         """θ as the user writes it, [d] or [H, d], in stored form."""
@@ -92,8 +105,7 @@ class FiniteModel(struct.PyTreeNode):
 
     def per_pair(self, blocks: Array) -> Array:
         """Each pair's own block of a [..., G, T] array, as a [..., T, N] table."""
-        axis = blocks.ndim - 2 - self.batch_rank
-        return take(jnp.expand_dims(blocks, axis + 2), self.block, axis)
+        return per_pair(blocks, self.block)
 
     def as_table(self, scalar: Array) -> Array:
         """One number per run, as a [1, 1] table."""
@@ -119,6 +131,15 @@ class FiniteModel(struct.PyTreeNode):
         tables = self.block, self.features, self.offsets
         block, features, offsets = (self.along(table, pairs) for table in tables)
         return Observation(block, features, offsets, trajectory.outcomes)
+
+    def no_counts(self) -> Array:
+        return jnp.zeros(self.count_shape, jnp.int32)
+
+    def counted(self, counts: Array, trajectory: Trajectory) -> Array:
+        """The outcome counts after one more episode."""
+        stages = positions(self.horizon, self.batch_rank) % counts.shape[1]
+        runs = jnp.indices(counts.shape[3:], sparse=True)
+        return counts.at[trajectory.outcomes, stages, self.pairs(trajectory), *runs].add(1)
 
     def scan_stages(
         self, step: Callable[[Any, Any], Any], carry: Any, tables: Any, reverse: bool = False

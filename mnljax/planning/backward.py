@@ -5,13 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from mnljax.kernels.axes import computed_once, dot, largest, take
 from mnljax.models import FiniteModel
+from mnljax.pytree import Node
 
-# (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go, [N]
-Backup = Callable[[Any, Array], Array]
+# (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go [N],
+# or a pair of that and details to keep.
+Backup = Callable[[Any, Array], Any]
+Limits = tuple[float, float] | None
 
 
 def _no_values(model: FiniteModel, tables: Any) -> Array:
@@ -20,8 +24,43 @@ def _no_values(model: FiniteModel, tables: Any) -> Array:
     return jnp.zeros((model.states, *jnp.broadcast_shapes(*batches)), dtype)
 
 
-def _next_values(values: Array, successors: Array) -> Array:
-    return take(values[:, None, None], successors)
+def _outcome_values(values: Array, successors: Array, outcome_rewards: Array | None) -> Array:
+    following = take(
+        jnp.expand_dims(values, range(1, successors.ndim + 2 - values.ndim)), successors
+    )
+    return following if outcome_rewards is None else following + outcome_rewards
+
+
+def _clipped(q: Array, limits: Limits) -> Array:
+    # Not jnp.clip, which on a CPU turns NaN into a limit and so hides a failed run.
+    if limits is None:
+        return q
+    low, high = limits
+    return jnp.where(q > high, high, jnp.where(q < low, low, q))
+
+
+class Solution(Node):
+    """The result of backward induction, in stored units."""
+
+    unclipped: Array  # [H, N]
+    details: Any  # whatever the backup reported, with a first axis of stages
+    limits: Limits = struct.field(pytree_node=False)
+
+    @property
+    def q(self) -> Array:
+        return _clipped(self.unclipped, self.limits)
+
+    def outcome_values(self, model: FiniteModel) -> Array:
+        """[U, H, N], each outcome's reward plus the value of its successor at the next stage."""
+        values = largest(model.by_action(self.q))
+        following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+        by_state = jnp.expand_dims(following.swapaxes(0, 1), 2)
+        return _outcome_values(by_state, model.successors, model.outcome_rewards)
+
+    def mean_bonus(self, model: FiniteModel, probabilities: Array) -> Array:
+        """What the backup added to r + PV before clipping, on average, in the user's units."""
+        added = self.unclipped - model.rewards - dot(probabilities, self.outcome_values(model))
+        return added.mean(axis=(0, 1)) * model.reward_scale
 
 
 def backward_induction(
@@ -29,10 +68,10 @@ def backward_induction(
     backup: Backup,
     tables: Any,
     *,
-    clip: bool = False,
+    limits: Limits = None,
     prepare: Callable[[Any], Any] | None = None,
-) -> Array:
-    """Q [H, N] with Q = r + backup(prepare(tables), V'), V = max_a Q, and Q in [0, H] if `clip`.
+) -> Solution:
+    """Q = r + backup(prepare(tables), V'), clipped to `limits`, with V = max_a Q.
 
     `prepare` is the work that does not depend on the values. It runs once if the stages share all
     its tables, and otherwise stage by stage, so that its results are still in the cache.
@@ -40,23 +79,21 @@ def backward_induction(
     if prepare and all(leaf.shape[-2 - model.batch_rank] == 1 for leaf in jax.tree.leaves(tables)):
         tables, prepare = prepare(tables), None
 
-    def stage(values: Array, inputs: Any) -> tuple[Array, Array]:
+    def stage(values: Array, inputs: Any) -> tuple[Array, tuple[Array, Any]]:
         rewards, successors, outcome_rewards, own = inputs
-        outcome_values = _next_values(values, successors)
-        if outcome_rewards is not None:
-            outcome_values += outcome_rewards
-        q = rewards + backup(prepare(own) if prepare else own, outcome_values)
-        if clip:  # not with jnp.clip, which on a CPU turns NaN into a bound and hides a failed run
-            q = jnp.where(q > model.horizon, model.horizon, jnp.where(q < 0, 0, q))
-        q = computed_once(q)
-        return largest(model.by_action(q)), q
+        outcome_values = _outcome_values(values, successors, outcome_rewards)
+        result = backup(prepare(own) if prepare else own, outcome_values)
+        to_go, details = result if isinstance(result, tuple) else (result, None)
+        q = computed_once(rewards + to_go)
+        return largest(model.by_action(_clipped(q, limits))), (q, details)
 
     inputs = model.rewards, model.successors, model.outcome_rewards, tables
-    return model.scan_stages(stage, _no_values(model, inputs), inputs, reverse=True)[1]
+    _, (q, details) = model.scan_stages(stage, _no_values(model, inputs), inputs, reverse=True)
+    return Solution(q, details, limits)
 
 
-def optimal_q(model: FiniteModel, probabilities: Array) -> Array:
-    """Q* [H, N] under [U, T, N] outcome probabilities."""
+def solve(model: FiniteModel, probabilities: Array) -> Solution:
+    """Q* under [U, T, N] outcome probabilities."""
     return backward_induction(model, dot, probabilities)
 
 
@@ -65,7 +102,7 @@ def evaluate(model: FiniteModel, probabilities: Array, payoffs: Array, policy: A
 
     def stage(values: Array, inputs: Any) -> tuple[Array, None]:
         successors, probabilities, payoffs, policy = inputs
-        q = payoffs + dot(probabilities, _next_values(values, successors))
+        q = payoffs + dot(probabilities, _outcome_values(values, successors, None))
         return dot(model.by_action(policy), model.by_action(q)), None
 
     inputs = model.successors, probabilities, payoffs, policy

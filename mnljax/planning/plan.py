@@ -1,17 +1,17 @@
 """From Q-values to the policy that is played."""
 
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from mnljax.kernels.axes import largest, total
 from mnljax.models import FiniteModel
+from mnljax.pytree import Node
 
 # Q-values this many rounding units apart are tied: the order of a sum must not choose an action.
 _TIE_ULPS = 8
 
 
-class Plan(struct.PyTreeNode):
+class Plan(Node):
     """What an agent intends for one episode."""
 
     q: Array  # [H, S, A], in the user's units

@@ -1,0 +1,32 @@
+"""The agents that the benchmarks compare, and what it means for one to learn."""
+
+from functools import partial
+
+import pandas as pd
+
+import mnljax as mj
+
+FACTORIES = {
+    name: getattr(mj.agents, name)
+    for name in (
+        "ucrl_mnl_ol", "ucrl_mnl_plus", "orrl_mnl", "rrl_mnl", "ucrl_mnl", "ucrl_mnl_ll",
+        "ucrl_vtr", "psrl", "greedy",
+    )
+} | {
+    f"ucbvi_{bonus}": partial(mj.agents.ucbvi, bonus=bonus) for bonus in ("bernstein", "hoeffding")
+}  # fmt: skip
+COSTLY = "ucrl_mnl_ll"
+EPISODES = 2000
+
+
+def scores(envs: dict, agents: dict, seeds: int) -> pd.DataFrame:
+    """`summary` by instance and agent, with the share of uniform play's regret.
+
+    An agent learns if that share is under a third, and the second half of the episodes adds under
+    0.7 of what the first did.
+    """
+    everyone = agents | {"uniform": mj.agents.uniform()}
+    results = mj.sweep(list(envs.values()), everyone, seeds, EPISODES)
+    table = pd.concat({name: mj.summary(results.isel(instance=i)) for i, name in enumerate(envs)})
+    table["share"] = table["regret"].div(table["regret"].xs("uniform", level=1), level=0)
+    return table.assign(learns=(table["share"] < 1 / 3) & ~(table["growth"] >= 0.7))

@@ -1,0 +1,91 @@
+"""Choose the default constants: python -m benchmarks.tune [AGENT ...]
+
+Every agent gets three rounds of six settings. The first spans a hundredfold range of its main
+constant; the others look around the best so far, also along a second constant if it has one. The
+best setting learns on the most instances, then has the lowest geometric mean of regret.
+
+The instances differ from the suite's in size and key. UCRL-MNL-LL runs only when named, on smaller
+ones and with fewer seeds.
+"""
+
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+
+import mnljax as mj
+from benchmarks.contestants import COSTLY, FACTORIES, scores
+from benchmarks.reporting import print_table
+
+# The middle of the first round: the main constant, then the second.
+STARTS = {
+    "ucrl_mnl_ol": {"radius": 0.05, "regularization": 1.0},
+    "ucrl_mnl_plus": {"radius": 0.05, "regularization": 1.0},
+    "orrl_mnl": {"radius": 0.03, "regularization": 1.0},
+    "rrl_mnl": {"radius": 0.3, "kappa": 0.1},
+    "ucrl_mnl": {"radius": 0.05, "regularization": 1.0},
+    "ucrl_mnl_ll": {"radius": 1.0, "regularization": 0.5},
+    "ucrl_vtr": {"radius": 0.5, "regularization": 0.3},
+    "psrl": {"concentration": 0.5},
+    "ucbvi_bernstein": {"radius": 0.2},
+    "ucbvi_hoeffding": {"radius": 0.03},
+}
+
+
+def instances(small: bool) -> dict[str, mj.envs.FiniteEnv]:
+    key, envs = jax.random.key(1), mj.envs
+    if small:
+        return {
+            "random": envs.random_mnl(key, states=4, actions=2, outcomes=3, dim=3, horizon=5),
+            "blind river": envs.blind_river(3, 7),
+            "decoy": envs.decoy_chain(key, states=5, actions=3, horizon=7),
+            "lock": envs.lock(key, states=4, actions=2, horizon=6),
+            "needle": envs.needle(key, actions=8, dim=3, horizon=2),
+        }
+    return {
+        "random": envs.random_mnl(key, states=14, actions=3, outcomes=3, dim=6, horizon=8, bound=3),
+        "blind river": envs.blind_river(7, 22),
+        "short decoy": envs.decoy_chain(key, states=6, actions=4, horizon=10),
+        "long decoy": envs.decoy_chain(key, states=11, actions=8, horizon=18),
+        "lock": envs.lock(key, states=9, actions=3, horizon=15),
+        "needle": envs.needle(key, actions=48, dim=7, horizon=6),
+    }
+
+
+def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
+    if round_ == 0:
+        factors = [(main, 1) for main in np.geomspace(0.1, 10, 6)]
+    elif len(centre) == 1:
+        factors = [(1.3 ** (step / round_**2), 1) for step in (-3, -2, -1, 1, 2, 3)]
+    else:
+        main, second = (1.6, 3) if round_ == 1 else (1.25, 1.7)
+        factors = [(main**i, second**j) for i in (-1, 1) for j in (-1, 0, 1)]
+    return [
+        {
+            name: float(f"{value * f:.2g}")
+            for (name, value), f in zip(centre.items(), pair, strict=False)
+        }
+        for pair in factors
+    ]
+
+
+def tune(name: str) -> list[object]:
+    envs, seeds = instances(small=name == COSTLY), 2 if name == COSTLY else 16
+    best, tried, rankings = STARTS[name], {}, []
+    for round_ in range(3):
+        settings = {str(setting): setting for setting in candidates(best, round_)}
+        agents = {label: FACTORIES[name](**setting) for label, setting in settings.items()}
+        table = scores(envs, agents, seeds).drop("uniform", level=1)
+        # One unit of regret is added so that an instance solved at once cannot decide alone.
+        by_setting = table.assign(cost=np.log1p(table["regret"])).groupby(level=1)
+        rankings.append(by_setting.agg({"learns": "sum", "cost": "mean"}))
+        tried |= settings
+        top = pd.concat(rankings).sort_values(["learns", "cost"], ascending=[False, True]).iloc[0]
+        best = tried[top.name]
+    return [name, top.name, f"{top['learns']:.0f} of {len(envs)}", np.expm1(top["cost"])]
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or [name for name in STARTS if name != COSTLY]
+    print_table(["agent", "setting", "instances learned", "regret"], map(tune, names))

@@ -1,0 +1,67 @@
+"""The regularised maximum-likelihood estimator."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.agents.settings import Setting, resolve
+from mnljax.kernels.counts import Counts
+from mnljax.kernels.runs import handles_runs
+from mnljax.models import FiniteModel, Trajectory
+from mnljax.pytree import Node
+
+
+class LikelihoodEstimate(Node):
+    theta: Array  # [b, G, T]
+    counts: Array  # [U, T, N], integers
+    episodes: Array
+    residual: Array  # the most by which the last Newton step changed a difference of logits
+
+
+class MaximumLikelihood(Node):
+    """Eq. 1 of Li et al. (2024), by Newton's method from the last estimate.
+
+    It keeps outcome counts, not the history, so its cost does not grow with the episodes. The
+    estimate may lie outside the ball. It has no reverse derivative.
+    """
+
+    regularization: Setting  # λ_k
+    kappa: Setting | None = None  # for the Gram matrix (λ/κ)·I + Σφφᵀ; 1 if not given
+
+    def init(self, model: FiniteModel) -> LikelihoodEstimate:
+        theta = jnp.zeros(model.parameter_shape)
+        return LikelihoodEstimate(theta, model.no_counts(), jnp.int32(0), jnp.zeros(()))
+
+    @handles_runs
+    def update(
+        self, model: FiniteModel, state: LikelihoodEstimate, trajectory: Trajectory
+    ) -> LikelihoodEstimate:
+        counts = model.counted(state.counts, trajectory)
+        state = state.replace(counts=counts, episodes=state.episodes + 1)
+        theta, residual = self.likelihood(model, state).minimise(state.theta)
+        return state.replace(theta=theta, residual=residual)
+
+    def likelihood(self, model: FiniteModel, state: LikelihoodEstimate) -> Counts:
+        weight = resolve(self.regularization, model, state.episodes + 1)
+        return Counts(
+            model.features, model.offsets, model.block, state.counts.astype(float), weight
+        )
+
+    def hessian(self, model: FiniteModel, state: LikelihoodEstimate) -> Array:
+        data = self.likelihood(model, state)
+        return data.hessian(state.theta, data.probabilities(state.theta))
+
+    def gram(self, model: FiniteModel, state: LikelihoodEstimate) -> Array:
+        kappa = resolve(1.0 if self.kappa is None else self.kappa, model)
+        return self.likelihood(model, state).gram(state.theta, kappa)
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        constants = {"regularization": resolve(self.regularization, model, episode)}
+        return (
+            constants if self.kappa is None else constants | {"kappa": resolve(self.kappa, model)}
+        )
+
+    def working_size(self, model: FiniteModel) -> int:
+        return 3 * math.prod(model.count_shape[1:]) * model.parameter_shape[0] ** 2

@@ -1,0 +1,139 @@
+"""Baselines that count each pair's outcomes and ignore the features.
+
+They know what the other agents know: the rewards, and which outcomes exist. So a pair with one
+outcome needs no data, and stages that share their probabilities share their counts.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax import planning
+from mnljax.agents.base import Agent
+from mnljax.agents.settings import Setting, radius_constants, resolve
+from mnljax.kernels.axes import dot, total
+from mnljax.kernels.dirichlet import dirichlet
+from mnljax.kernels.runs import handles_runs
+from mnljax.models import FiniteModel, Trajectory
+from mnljax.pytree import Node
+
+
+class PosteriorSampling(Agent):
+    """Plans in one draw from a Dirichlet posterior. The state is the [U, T, N] counts."""
+
+    concentration: Setting  # the prior's weight on each outcome
+
+    def init(self, model: FiniteModel) -> Array:
+        return model.no_counts()
+
+    def draw(self, key: Array, model: FiniteModel, counts: Array) -> Array:
+        """[U, T, N] outcome probabilities."""
+        return dirichlet(key, counts + resolve(self.concentration, model), model.mask)
+
+    @handles_runs
+    @jax.jit
+    def plan(self, key: Array, model: FiniteModel, state: Array) -> planning.Plan:
+        return planning.greedy_plan(model, planning.solve(model, self.draw(key, model, state)).q)
+
+    @handles_runs
+    @jax.jit
+    def update(self, model: FiniteModel, state: Array, trajectory: Trajectory) -> Array:
+        return model.counted(state, trajectory)
+
+    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
+        return {"concentration": resolve(self.concentration, model)}
+
+
+class AzarRadius(Node):
+    """7L for Hoeffding's bonus and √(8L) for Bernstein's, with L = log(5SAT/δ).
+
+    The paper's T is the number of steps in the whole run. Here it is kH, the steps so far.
+    """
+
+    delta: Any
+    bernstein: bool = struct.field(pytree_node=False)
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        steps = jnp.asarray(episode, float) * model.horizon
+        log_term = jnp.log(5.0 * model.states * model.actions * steps / self.delta)
+        return jnp.sqrt(8 * log_term) if self.bernstein else 7 * log_term
+
+
+class CountsAndValues(Node):
+    counts: Array  # [U, T, N]
+    episodes: Array
+    solution: planning.Solution  # for the next episode
+
+
+class OptimisticValueIteration(Agent):
+    """Empirical frequencies plus a bonus that shrinks with the visits n. An untried pair has Q = H.
+
+    Hoeffding's bonus is βH/√n. Bernstein's is β·√(Var V/n) + (7/12)·β²H/n. With `as_proved`, Q
+    never rises between episodes and Bernstein's bonus gains the paper's third term, H·√(8/n).
+    """
+
+    radius: Setting
+    bernstein: bool = struct.field(pytree_node=False)
+    as_proved: bool = struct.field(pytree_node=False)
+
+    @jax.jit
+    def init(self, model: FiniteModel) -> CountsAndValues:
+        ceiling = jnp.full((1, 1), model.horizon, float)
+        return self._solved(model, model.no_counts(), jnp.int32(0), ceiling)
+
+    @handles_runs
+    @jax.jit
+    def plan(self, key: Array, model: FiniteModel, state: CountsAndValues) -> planning.Plan:
+        return planning.greedy_plan(model, state.solution.q)
+
+    @handles_runs
+    @jax.jit
+    def update(
+        self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
+    ) -> CountsAndValues:
+        counts = model.counted(state.counts, trajectory)
+        return self._solved(model, counts, state.episodes + 1, state.solution.q)
+
+    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
+        return radius_constants(self.radius, model, episode)
+
+    def diagnose(
+        self, key: Array, model: FiniteModel, state: Any, truth: Array
+    ) -> dict[str, Array]:
+        return {"bonus": state.solution.mean_bonus(model, _frequencies(model, state.counts))}
+
+    def _solved(
+        self, model: FiniteModel, counts: Array, episodes: Array, last_q: Array
+    ) -> CountsAndValues:
+        radius, horizon = resolve(self.radius, model, episodes + 1), model.horizon
+        visits = total(counts)
+        rate = jnp.where(model.uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
+        if self.bernstein:
+            fixed = 7 / 12 * radius**2 * horizon * rate + self.as_proved * horizon * jnp.sqrt(
+                8 * rate
+            )
+        else:
+            fixed = radius * horizon * jnp.sqrt(rate)
+        fixed = jnp.where(model.uncertain & (visits == 0), horizon, fixed)
+
+        def backup(stage: Any, values: Array) -> Array:
+            frequencies, fixed, rate, ceiling = stage
+            mean = dot(frequencies, values)
+            to_go = mean + fixed
+            if self.bernstein:
+                to_go += radius * jnp.sqrt(rate * dot(frequencies, jnp.square(values - mean)))
+            return jnp.minimum(to_go, ceiling) if self.as_proved else to_go
+
+        ceiling = last_q - model.rewards if self.as_proved else None
+        tables = _frequencies(model, counts), fixed, rate, ceiling
+        solution = planning.backward_induction(model, backup, tables, limits=(0, horizon))
+        return CountsAndValues(counts, episodes, solution)
+
+
+def _frequencies(model: FiniteModel, counts: Array) -> Array:
+    """[U, T, N] empirical probabilities; even over the outcomes of an untried pair."""
+    weights = jnp.where(total(counts) > 0, counts, model.mask).astype(float)
+    return weights / total(weights)

@@ -1,0 +1,99 @@
+"""The regularised likelihood of all data so far, from outcome counts (Li et al. 2024, Eq. 1).
+
+Tables are [..., T, N] over stages and pairs, and θ is [b, G, T] over blocks and stages. A θ with
+one stage is fitted to every stage of the tables. Batch axes follow.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mnljax.kernels import likelihood
+from mnljax.kernels.axes import computed_once, take, total
+from mnljax.kernels.linalg import identity, inverse_cholesky, solve
+from mnljax.kernels.newton import damped_newton
+
+_MOST_PAIRED_OUTCOMES = 8
+
+
+def per_pair(blocks: Array, block: Array) -> Array:
+    """Each pair's own block of a [..., G, T] array, given the [T, N] table of their indices."""
+    axis = blocks.ndim - block.ndim
+    return take(jnp.expand_dims(blocks, axis + 2), block, axis)
+
+
+class Counts(NamedTuple):
+    """L(θ) = Σ −log p(θ) + (λ/2)‖θ‖². Its cost does not grow with the number of episodes."""
+
+    features: Array  # [U, b, T, N]
+    offsets: Array  # [U, T, N]
+    block: Array  # [T, N]
+    counts: Array  # [U, T, N], as floats
+    regularization: Array  # λ
+
+    @property
+    def visits(self) -> Array:
+        return total(self.counts)
+
+    def probabilities(self, theta: Array) -> Array:
+        own = per_pair(theta, self.block)
+        return computed_once(likelihood.softmax(own, self.features, self.offsets))
+
+    def summed(self, weights: Array, vectors: Array, theta: Array) -> Array:
+        """Σ weight·vector over each block's pairs, from [K, T, N] and [K, n, T, N] to [n, G, T]."""
+        if theta.shape[1] == 1:  # one matrix product, far faster than a scatter
+            stage = "t" if theta.shape[2] > 1 else ""
+            product = jnp.einsum(
+                f"ktn...,kitn...->i{stage}...", weights, vectors, precision="highest"
+            )
+            return product.reshape(len(product), 1, -1, *product.shape[2 if stage else 1 :])
+        table = likelihood.mean_feature(weights, vectors)
+        add_up = jax.linear_transpose(
+            lambda blocks: jnp.broadcast_to(per_pair(blocks, self.block), table.shape),
+            jax.ShapeDtypeStruct((len(table), *theta.shape[1:3], *table.shape[3:]), table.dtype),
+        )
+        return add_up(table)[0]
+
+    def gradient(self, theta: Array, probabilities: Array) -> Array:
+        surplus = self.visits * probabilities - self.counts
+        return self.summed(surplus, self.features, theta) + self.regularization * theta
+
+    def hessian(self, theta: Array, probabilities: Array) -> Array:
+        if 1 < len(probabilities) <= _MOST_PAIRED_OUTCOMES:
+            # Cov φ = Σ_{u<v} p_u p_v (φ_u − φ_v)(φ_u − φ_v)ᵀ, whose matrices do not depend on θ.
+            u, v = np.triu_indices(len(probabilities), 1)
+            weights = jnp.stack(
+                [probabilities[i] * probabilities[j] for i, j in zip(u, v, strict=True)]
+            )
+            differences = self.features[u] - self.features[v]
+            matrices = differences[:, :, None] * differences[:, None]
+        else:
+            matrices = likelihood.covariance(probabilities, self.features)[None]
+            weights = jnp.ones_like(probabilities[:1])
+        return self._matrix(self.visits * weights, matrices, theta, self.regularization)
+
+    def gram(self, theta: Array, kappa: Array) -> Array:
+        """A = (λ/κ)·I + Σφφᵀ over the visits (Eq. 2)."""
+        matrices = likelihood.gram(self.features, self.offsets)[None]
+        return self._matrix(self.visits[None], matrices, theta, self.regularization / kappa)
+
+    def minimise(self, start: Array) -> tuple[Array, Array]:
+        """The MLE, and the most by which the last Newton step changed a difference of logits."""
+
+        def improve(theta: Array) -> tuple[Array, Array]:
+            p = self.probabilities(theta)
+            step = -solve(inverse_cholesky(self.hessian(theta, p)), self.gradient(theta, p))
+            spread = likelihood.logit_spread(
+                per_pair(step, self.block), self.features, self.offsets
+            )
+            return step, spread.max(axis=(0, 1))
+
+        return damped_newton(improve, start)
+
+    def _matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
+        size = len(theta)
+        flat = self.summed(weights, matrices.reshape(len(weights), -1, *matrices.shape[3:]), theta)
+        return flat.reshape(size, size, *flat.shape[1:]) + identity(size, theta.ndim - 1) * ridge

@@ -1,0 +1,38 @@
+"""Newton's method for multinomial-logit losses, without a line search."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_MOST_STEPS = 100
+
+
+def damped_newton(
+    improve: Callable[[Array], tuple[Array, Array]], start: Array
+) -> tuple[Array, Array]:
+    """The minimiser, and the size of the last step. Each member of a batch stops on its own.
+
+    `improve(θ)` gives the Newton step and the most by which it changes a difference of logits.
+    Along a step of that spread r the curvature grows by at most e^r, so the share log(1 + r)/r
+    of it is sure to lower the loss. Convergence is quadratic: after a step with r under the root
+    of the machine precision, only rounding error is left.
+    """
+    eps = float(jnp.finfo(start.dtype).eps)
+
+    def advance(carry: Any) -> Any:
+        steps, theta, last = carry
+        step, spread = improve(theta)
+        spread = jnp.where(spread < eps, eps, spread)
+        moved, going = theta + jnp.log1p(spread) / spread * step, last > eps**0.5
+        return steps + 1, jnp.where(going, moved, theta), jnp.where(going, spread, last)
+
+    unknown = jnp.full(jax.eval_shape(improve, start)[1].shape, jnp.inf, start.dtype)
+    _, theta, last = jax.lax.while_loop(
+        lambda carry: (carry[2] > eps**0.5).any() & (carry[0] < _MOST_STEPS),
+        advance,
+        (jnp.int32(0), start, unknown),
+    )
+    return theta, last
