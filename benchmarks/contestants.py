@@ -26,7 +26,7 @@ def scores(envs: dict, agents: dict, seeds: int) -> pd.DataFrame:
     0.7 of what the first did.
     """
     everyone = agents | {"uniform": mj.agents.uniform()}
-    results = mj.sweep(list(envs.values()), everyone, seeds, EPISODES)
+    results = mj.sweep(envs, everyone, seeds, EPISODES)
     table = pd.concat({name: mj.summary(results.isel(instance=i)) for i, name in enumerate(envs)})
     table["share"] = table["regret"].div(table["regret"].xs("uniform", level=1), level=0)
     return table.assign(learns=(table["share"] < 1 / 3) & ~(table["growth"] >= 0.7))

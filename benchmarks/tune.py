@@ -9,6 +9,7 @@ ones and with fewer seeds.
 """
 
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ import pandas as pd
 import mnljax as mj
 from benchmarks.contestants import COSTLY, FACTORIES, scores
 from benchmarks.reporting import print_table
+from mnljax.agents.tuned import TUNED
 
 # The middle of the first round: the main constant, then the second.
 STARTS = {
@@ -26,7 +28,7 @@ STARTS = {
     "rrl_mnl": {"radius": 0.3, "kappa": 0.1},
     "ucrl_mnl": {"radius": 0.05, "regularization": 1.0},
     "ucrl_mnl_ll": {"radius": 1.0, "regularization": 0.5},
-    "ucrl_vtr": {"radius": 0.5, "regularization": 0.3},
+    "ucrl_vtr": {"radius": 0.2, "regularization": 0.3},
     "psrl": {"concentration": 0.5},
     "ucbvi_bernstein": {"radius": 0.2},
     "ucbvi_hoeffding": {"radius": 0.03},
@@ -70,12 +72,18 @@ def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
     ]
 
 
+def with_defaults(name: str, setting: dict[str, float]) -> mj.agents.Agent:
+    """The agent as it would be with these defaults, which follow the scale of each instance."""
+    with mock.patch.dict(TUNED[name], setting):
+        return FACTORIES[name]()
+
+
 def tune(name: str) -> list[object]:
     envs, seeds = instances(small=name == COSTLY), 2 if name == COSTLY else 16
     best, tried, rankings = STARTS[name], {}, []
     for round_ in range(3):
         settings = {str(setting): setting for setting in candidates(best, round_)}
-        agents = {label: FACTORIES[name](**setting) for label, setting in settings.items()}
+        agents = {label: with_defaults(name, setting) for label, setting in settings.items()}
         table = scores(envs, agents, seeds).drop("uniform", level=1)
         # One unit of regret is added so that an instance solved at once cannot decide alone.
         by_setting = table.assign(cost=np.log1p(table["regret"])).groupby(level=1)

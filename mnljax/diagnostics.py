@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mnljax import validation
 from mnljax.agents import Agent
-from mnljax.envs.finite import FiniteDynamics
+from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.kernels.axes import dot, largest
 from mnljax.kernels.runs import across_runs
 from mnljax.planning import Plan
@@ -16,18 +18,22 @@ from mnljax.planning import Plan
 Wanted = bool | tuple[str, ...]
 
 
-def wanted(diagnostics: bool | str | Iterable[str]) -> Wanted:
-    if isinstance(diagnostics, bool):
-        return diagnostics
-    return (diagnostics,) if isinstance(diagnostics, str) else tuple(diagnostics)
+_OF_PLAN = {"optimistic", "optimistic_share", "clipped_share"}
 
 
-def check_recorded(asked: Wanted, recorded: Iterable[str]) -> None:
-    for name in set(asked) - set(recorded) if isinstance(asked, tuple) else ():
-        raise ValueError(
-            f"diagnostics has {name!r}, which no agent here records; "
-            "pass diagnostics=True to get all that there are"
-        )
+def wanted(diagnostics: Any, env: FiniteEnv, agents: Iterable[Agent]) -> Wanted:
+    """The user's choice, checked before anything runs."""
+    if not diagnostics or diagnostics is True:
+        return bool(diagnostics)
+    names = (diagnostics,) if isinstance(diagnostics, str) else tuple(diagnostics)
+    known = _OF_PLAN
+    if not known.issuperset(names):
+        known = known.union(*(jax.eval_shape(_own, env, agent) for agent in agents))
+    return tuple(validation.choice("diagnostics", name, sorted(known)) for name in names)
+
+
+def _own(env: FiniteEnv, agent: Agent) -> dict[str, Array]:
+    return agent.diagnose(jax.random.key(0), env.model, agent.init(env.model), env.parameter)
 
 
 def measure(
@@ -37,7 +43,7 @@ def measure(
     if not asked:
         return {}
     found = _of_plan(dynamics, plan)
-    if asked is True or not set(asked) <= set(found):
+    if asked is True or not _OF_PLAN.issuperset(asked):
         diagnose = across_runs(agent.diagnose, dynamics.model.batch_rank)
         found |= diagnose(key, dynamics.model, state, dynamics.parameter)
     return {
@@ -50,11 +56,17 @@ def measure(
 def _of_plan(dynamics: FiniteDynamics, plan: Plan) -> dict[str, Array]:
     model = dynamics.model
     q = plan.q.reshape(model.horizon, -1, *plan.q.shape[3:])
-    rounding = 1e-6 * model.horizon * (model.reward_scale + jnp.abs(model.reward_shift))
-    ceiling = model.user_values(jnp.full(q.shape, model.horizon))
+    ulp = jnp.finfo(q.dtype).eps * model.horizon
+    rounding = ulp * (8 * model.reward_scale * model.reward_span + jnp.abs(model.reward_shift))
     start = dot(model.initial, largest(model.by_action(q[0])))
+
+    # Only where there is something to explore: not a certain outcome, and not the last stage.
+    stages = max(model.horizon - 1, 1)
+    open_pairs = jnp.broadcast_to(model.uncertain, q.shape[:2] + model.uncertain.shape[2:])[:stages]
+    clipped = (q >= model.user_values(jnp.full(q.shape, model.horizon)) - rounding)[:stages]
+    counts = (clipped & open_pairs).sum(axis=(0, 1)), open_pairs.sum(axis=(0, 1))
     return {
         "optimistic": start >= dynamics.optimal_value - rounding,
         "optimistic_share": (q >= dynamics.optimal_q - rounding).mean(axis=(0, 1)),
-        "clipped_share": (q >= ceiling - rounding).mean(axis=(0, 1)),
+        "clipped_share": counts[0] / jnp.maximum(counts[1], 1),
     }

@@ -10,7 +10,7 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
-from mnljax.diagnostics import Wanted, check_recorded, measure, wanted
+from mnljax.diagnostics import Wanted, measure, wanted
 from mnljax.envs import FiniteEnv
 from mnljax.envs.finite import FiniteDynamics
 from mnljax.kernels.runs import across_runs, per_key
@@ -58,10 +58,9 @@ def run(
     episodes = validation.count("episodes", episodes)
     if not validation.is_traced(first_episode):
         first_episode = validation.count("first_episode", first_episode)
-    agent, asked = as_agent("agent", agent), wanted(diagnostics)
-    result = _run(validation.random_key(key), env, agent, state, first_episode, episodes, asked)
-    check_recorded(asked, result.diagnostics)
-    return result
+    agent = as_agent("agent", agent)
+    asked = wanted(diagnostics, env, [agent])
+    return _run(validation.random_key(key), env, agent, state, first_episode, episodes, asked)
 
 
 def play(

@@ -15,7 +15,8 @@ def test_run_writes_results_and_never_overwrites_silently(tmp_path):
     command = "run", "--out", out, "--seeds", 32
     first = mnljax(*command, "--episodes", "2e2")
     assert first.exit_code == 0
-    assert "UCRL-MNL-OL (tuned)" in first.stdout
+    assert "UCRL-MNL-OL (theory): 100% of its Q-values are still clipped" in first.stdout
+    assert first.stdout.count("still clipped") == 1
     assert sorted(path.name for path in out.iterdir()) == ["regret.png", "results.nc"]
     assert (out / "regret.png").read_bytes().startswith(b"\x89PNG")
     final = xr.load_dataset(out / "results.nc")["cumulative_regret"].sel(episode=200).mean("seed")

@@ -56,7 +56,7 @@ class Uniform(Agent):
     @handles_runs
     def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
         shape = model.horizon, model.states, model.actions, *(1,) * model.batch_rank
-        return Plan(jnp.zeros(shape), jnp.full(shape, 1 / model.actions, float))
+        return Plan(model.user_values(jnp.zeros(shape)), jnp.full(shape, 1 / model.actions, float))
 
     @handles_runs
     def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:

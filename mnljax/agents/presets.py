@@ -2,7 +2,8 @@
 
 With no arguments an agent has tuned constants. `constants="theory"` gives its paper's own, where
 the paper has them. An explicit number overrides either. A number for `radius` is β itself, the
-same in every episode. `delta`, 0.05 by default, enters only the papers' formulas.
+same in every episode. `delta`, 0.05 by default, enters the papers' formulas; a tuned radius grows
+as √log(1/δ), which is a heuristic and guarantees nothing.
 """
 
 from typing import Any
@@ -142,8 +143,9 @@ def ucbvi(
     """UCBVI (Azar et al. 2017): empirical frequencies with a "bernstein" or "hoeffding" bonus."""
     bernstein = validation.choice("bonus", bonus, ("bernstein", "hoeffding")) == "bernstein"
     choose = Choices(f"ucbvi_{bonus}", constants, delta)
+    span = Constant(1.0, reward_power=float(radius is None and not choose.theory))
     radius = choose("radius", radius, AzarRadius(choose.delta, bernstein))
-    return OptimisticValueIteration(radius, bernstein, as_proved=choose.theory)
+    return OptimisticValueIteration(radius, span, bernstein, as_proved=choose.theory)
 
 
 def psrl(*, constants: str = "tuned", concentration: Any = None) -> Agent:

@@ -49,7 +49,7 @@ class Perturbation(Node):
         """[M, b, G, H] draws from N(0, radius²·metric⁻¹)."""
         shape = self.draws(model), *model.parameter_shape[:2], model.horizon
         # Drawn flat, since XLA vectorises along the last axis only.
-        flat = per_key(lambda key: computed_once(jax.random.normal(key, math.prod(shape))), key)
+        flat = per_key(lambda key: computed_once(jax.random.normal(key, [math.prod(shape)])), key)
         normal = computed_once(flat).reshape(*shape, *key.shape)
         return region.radius * matvec(normal[:, :, None], inverse_cholesky(region.metric))
 
@@ -91,7 +91,10 @@ class DominantFeatureNoise(Perturbation):
 
 
 class CentredFeatureNoise(Perturbation):
-    """ORRL-MNL's bonus, Σ_u p_u·max_m φ̄_uᵀξ_m + 3Hβ²·max_u ‖φ_u‖²_{𝓗⁻¹}, with ξ of scale Hβ."""
+    """ORRL-MNL's bonus, Σ_u p_u·max_m φ̄_uᵀξ_m + 3Hβ²·max_u ‖φ_u‖²_{𝓗⁻¹}, with ξ of scale Hβ.
+
+    The U in its number of draws is the length of the outcome axis, padding included.
+    """
 
     fits: ClassVar = (Ellipsoid,)
 

@@ -14,18 +14,19 @@ Setting = float | Array | Callable[[FiniteModel, Any], Array]
 
 
 class Constant(Node):
-    """value · (span of the rewards)^reward_power · (largest feature norm)^feature_power.
+    """A value times powers of the rewards' span, of the largest feature norm and of H.
 
     Small rewards and features are not rescaled, so tuned constants follow them instead. A number
-    that the user gives has both powers 0, and shares its compiled program with the tuned one.
+    that the user gives has all powers 0, and shares its compiled program with the tuned one.
     """
 
     value: Any
     reward_power: Any = 0.0
     feature_power: Any = 0.0
+    horizon_power: Any = 0.0
 
     def __call__(self, model: FiniteModel, episode: Any) -> Array:
-        rewards = model.reward_span**self.reward_power
+        rewards = model.reward_span**self.reward_power * model.horizon**self.horizon_power
         return self.value * rewards * model.feature_norm**self.feature_power
 
 

@@ -16,6 +16,7 @@ from mnljax.agents.base import Agent
 from mnljax.agents.settings import Setting, radius_constants, resolve
 from mnljax.kernels.axes import dot, total
 from mnljax.kernels.dirichlet import dirichlet
+from mnljax.kernels.linalg import safe_sqrt
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
 from mnljax.pytree import Node
@@ -76,6 +77,7 @@ class OptimisticValueIteration(Agent):
     """
 
     radius: Setting
+    reward_span: Setting  # a factor on H in the 1/n term; 1 in the paper
     bernstein: bool = struct.field(pytree_node=False)
     as_proved: bool = struct.field(pytree_node=False)
 
@@ -112,9 +114,8 @@ class OptimisticValueIteration(Agent):
         visits = total(counts)
         rate = jnp.where(model.uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
         if self.bernstein:
-            fixed = 7 / 12 * radius**2 * horizon * rate + self.as_proved * horizon * jnp.sqrt(
-                8 * rate
-            )
+            fixed = 7 / 12 * radius**2 * horizon * resolve(self.reward_span, model) * rate
+            fixed += self.as_proved * horizon * jnp.sqrt(8 * rate)
         else:
             fixed = radius * horizon * jnp.sqrt(rate)
         fixed = jnp.where(model.uncertain & (visits == 0), horizon, fixed)
@@ -124,7 +125,7 @@ class OptimisticValueIteration(Agent):
             mean = dot(frequencies, values)
             to_go = mean + fixed
             if self.bernstein:
-                to_go += radius * jnp.sqrt(rate * dot(frequencies, jnp.square(values - mean)))
+                to_go += radius * safe_sqrt(rate * dot(frequencies, jnp.square(values - mean)))
             return jnp.minimum(to_go, ceiling) if self.as_proved else to_go
 
         ceiling = last_q - model.rewards if self.as_proved else None

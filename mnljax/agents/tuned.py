@@ -1,6 +1,9 @@
 """The constants that agents use by default. They are tuned, not proved (docs/agents.md)."""
 
+import math
 from typing import Any
+
+import jax.numpy as jnp
 
 from mnljax import validation
 from mnljax.agents.settings import Constant
@@ -9,25 +12,26 @@ DEFAULT_DELTA = 0.05
 
 # Chosen by `python -m benchmarks.tune`. A constant that is not listed was not tuned, and is 1.
 TUNED: dict[str, dict[str, float]] = {
-    "ucrl_mnl_ol": {"radius": 0.06, "regularization": 1.0},
-    "ucrl_mnl_plus": {"radius": 0.06, "regularization": 1.0},
-    "orrl_mnl": {"radius": 0.03, "regularization": 1.0},
+    "ucrl_mnl_ol": {"radius": 0.032, "regularization": 1.0},
+    "ucrl_mnl_plus": {"radius": 0.02, "regularization": 0.33},
+    "orrl_mnl": {"radius": 0.015, "regularization": 0.59},
     "ucrl_mnl_ll": {"radius": 2.0, "regularization": 0.5},
-    "ucrl_mnl": {"radius": 0.05, "regularization": 1.0},
-    "rrl_mnl": {"radius": 0.3, "kappa": 0.1},
-    "ucrl_vtr": {"radius": 1.0, "regularization": 1.0},
-    "ucbvi_hoeffding": {"radius": 0.05},
-    "ucbvi_bernstein": {"radius": 0.3},
-    "psrl": {"concentration": 1.0},
+    "ucrl_mnl": {"radius": 0.013, "regularization": 1.0},
+    "rrl_mnl": {"radius": 0.059, "kappa": 0.18},
+    "ucrl_vtr": {"radius": 0.2, "regularization": 0.3},
+    "ucbvi_hoeffding": {"radius": 0.037},
+    "ucbvi_bernstein": {"radius": 0.32},
+    "psrl": {"concentration": 0.18},
     "greedy": {},
 }
 
-# How a default follows small rewards and features: its powers of their span and of their norm.
-_POWERS = {"radius": (1.0, 0.0), "regularization": (0.0, 2.0)}
+# How a default follows the scale of the problem.
+_POWERS = {"radius": {"reward_power": 1.0}, "regularization": {"feature_power": 2.0}}
 _OTHER_POWERS = {
-    ("ucrl_mnl_ll", "radius"): (0.0, 0.0),  # a size in θ alone
-    ("ucbvi_bernstein", "radius"): (0.0, 0.0),
-    ("ucrl_vtr", "regularization"): (2.0, 0.0),  # its features are values
+    ("ucrl_mnl_ll", "radius"): {},  # a size in θ alone
+    ("ucbvi_bernstein", "radius"): {},  # a number of standard deviations
+    ("ucrl_vtr", "radius"): {"reward_power": 1.0, "horizon_power": 1.0},  # its bonus has no H
+    ("ucrl_vtr", "regularization"): {"reward_power": 2.0},  # its features are values
 }
 
 
@@ -49,5 +53,9 @@ class Choices:
             return Constant(validation.number(name, given, zero=name == "radius"))
         if self.theory and proved is not None:
             return proved
-        powers = _OTHER_POWERS.get((self.agent, name), _POWERS.get(name, (0.0, 0.0)))
-        return Constant(TUNED[self.agent].get(name, 1.0), *powers)
+        powers = _OTHER_POWERS.get((self.agent, name), _POWERS.get(name, {}))
+        value: Any = TUNED[self.agent].get(name, 1.0)
+        if name == "radius":
+            log = jnp.log if validation.is_traced(self.delta) else math.log
+            value *= (log(self.delta) / math.log(DEFAULT_DELTA)) ** 0.5
+        return Constant(value, **powers)

@@ -102,12 +102,15 @@ def _build(
     shift, scale = jnp.where(in_range, 0, low), jnp.where(in_range, 1, span)
     if bound is None:
         bound = jnp.maximum(2 * _largest_norm(theta), 1)
-    paid = tables.outcome_rewards
+    rewards, paid = tables.rewards, tables.outcome_rewards
+    if paid is not None:  # what every outcome pays counts as the pair's own reward
+        least = jnp.where(tables.mask, paid, jnp.inf).min(axis=-1)
+        rewards, paid = rewards + least, jnp.where(tables.mask, paid - least[..., None], 0)
     model = FiniteModel(
         features=_by_pair(blocks.features / feature_scale),
         offsets=_by_pair(jnp.where(tables.mask, tables.offsets, -jnp.inf)),
         successors=_by_pair(tables.successors.astype(jnp.int32)),
-        rewards=_by_pair((tables.rewards - shift) / scale),
+        rewards=_by_pair((rewards - shift) / scale),
         outcome_rewards=None if paid is None else _by_pair(paid / scale),
         block=_by_pair(blocks.block.astype(jnp.int32)),
         coordinates=jnp.asarray(blocks.coordinates.T, jnp.int32),

@@ -14,7 +14,7 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
-from mnljax.diagnostics import check_recorded, wanted
+from mnljax.diagnostics import wanted
 from mnljax.envs import FiniteEnv
 from mnljax.experiments import layout
 from mnljax.experiments.workers import play_tiles
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    envs: FiniteEnv | Sequence[FiniteEnv],
+    envs: FiniteEnv | Sequence[FiniteEnv] | Mapping[str, FiniteEnv],
     agents: Agent | Mapping[str, Agent],
     seeds: int | Sequence[int],
     episodes: int,
@@ -37,7 +37,7 @@ def sweep(
     """Run every agent on every instance with every seed, on all cores or on the GPU.
 
     Args:
-        envs: an environment, or a list of them, which may differ in shape.
+        envs: an environment, or a list or dict of them, which may differ in shape.
         agents: agents by label, or one agent.
         seeds: how many seeds, counted from 0, or the seeds themselves.
         episodes: the length of each run.
@@ -52,12 +52,14 @@ def sweep(
     """
     from mnljax.experiments import results
 
+    names = list(envs) if isinstance(envs, Mapping) else None
     envs, agents, numbers = _checked_envs(envs), _checked_agents(agents), _checked_seeds(seeds)
     episodes = validation.count("episodes", episodes)
     key = jax.random.key(0) if key is None else validation.random_key(key)
     width = None if batch_size is None else validation.count("batch_size", batch_size)
     device = jnp.zeros(()).device
-    asked, shape = wanted(diagnostics), (len(agents), len(envs), len(numbers), episodes)
+    asked = wanted(diagnostics, envs[0], agents.values())
+    shape = len(agents), len(envs), len(numbers), episodes
 
     # A diagnostic stays NaN for an agent that does not have it.
     tables: dict[str, np.ndarray] = defaultdict(
@@ -76,8 +78,8 @@ def sweep(
         for row, agent in enumerate(agents.values()):
             plan = layout.tiles(envs, agent, len(numbers), device, width)
             play_tiles(key, envs, agent, numbers, episodes, asked, plan, partial(store, row))
-    check_recorded(asked, tables)
-    return results.dataset(envs, agents, numbers, tables, key, device)
+    labelled = results.dataset(envs, agents, numbers, tables, key, device)
+    return labelled if names is None else labelled.assign_coords(instance=names)
 
 
 @contextmanager
@@ -94,7 +96,8 @@ def _progress_bar(episodes: int, wanted: bool) -> Iterator[Callable[[int], None]
 
 
 def _checked_envs(envs: Any) -> list[FiniteEnv]:
-    listed = list(envs) if isinstance(envs, Sequence | Iterator) else [envs]
+    envs = envs.values() if isinstance(envs, Mapping) else envs
+    listed = list(envs) if isinstance(envs, Iterable) else [envs]
     if not listed:
         raise ValueError("envs is empty; pass an environment or a list of them")
     for position, env in enumerate(listed):

@@ -57,9 +57,17 @@ class Counts(NamedTuple):
         )
         return add_up(table)[0]
 
+    def surplus(self, probabilities: Array) -> Array:
+        """Expected less observed counts, accurate also where a probability rounds to 1."""
+        likely = probabilities > 0.5
+        others = jnp.where(likely, total(jnp.where(likely, 0, probabilities)), 1 - probabilities)
+        return probabilities * (self.visits - self.counts) - others * self.counts
+
     def gradient(self, theta: Array, probabilities: Array) -> Array:
-        surplus = self.visits * probabilities - self.counts
-        return self.summed(surplus, self.features, theta) + self.regularization * theta
+        return (
+            self.summed(self.surplus(probabilities), self.features, theta)
+            + self.regularization * theta
+        )
 
     def hessian(self, theta: Array, probabilities: Array) -> Array:
         if 1 < len(probabilities) <= _MOST_PAIRED_OUTCOMES:

@@ -35,8 +35,7 @@ class GradientSet(NamedTuple):
         """Eq. 3's left side [T, ...], its gradient, 𝓗(θ), and that matrix's inverse factor."""
         data = self.data
         p = data.probabilities(theta)
-        # The observed outcomes cancel in the difference of gradients.
-        shift = data.visits * (p - data.probabilities(self.estimate))
+        shift = data.surplus(p) - data.surplus(data.probabilities(self.estimate))
         change = data.summed(shift, data.features, theta)
         change += data.regularization * (theta - self.estimate)
         hessian = data.hessian(theta, p)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.kernels.axes import computed_once, positions
+from mnljax.kernels.linalg import safe_sqrt
 
 
 def observe(factor: Array, x: Array, y: Array) -> Array:
@@ -29,4 +30,4 @@ def predict(factor: Array, x: Array) -> tuple[Array, Array]:
         whitened = rest[j] / row[j]
         rest = computed_once(rest - whitened * row[:-1])
         prediction, squared = prediction + whitened * row[-1], squared + whitened**2
-    return prediction, jnp.sqrt(squared)
+    return prediction, safe_sqrt(squared)

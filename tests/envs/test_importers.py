@@ -83,7 +83,7 @@ def test_blocks_keep_every_logit(seed, sizes):
 def test_one_hot_features_get_one_block_per_pair():
     features = np.eye(24).reshape(4, 2, 3, 24)
     env = mj.envs.from_arrays(features, np.zeros((4, 2, 3)), np.zeros((4, 2)), np.zeros(24), 5)
-    assert mj.agents.ucrl_mnl_ol().init(env.model).metric.shape == (3, 3, 8, 1)
+    assert mj.agents.ucrl_mnl_ol().init(env.model).iterate.hessian.shape == (3, 3, 8, 1)
 
 
 def tabular_value(transitions, rewards, horizon):

@@ -51,7 +51,8 @@ def test_tiles_of_mixed_instances_match_single_runs(shape):
 
 def test_instances_may_differ_in_shape():
     envs = [instance(), mj.envs.riverswim(3, 5), instance(1)]
-    results = mj.sweep(envs, AGENT, 17, 12)
+    results = mj.sweep(dict(zip("abc", envs, strict=True)), AGENT, 17, 12)
+    assert results.instance.values.tolist() == ["a", "b", "c"]
     assert_matches_run(results, envs, AGENT)
     assert results["horizon"].values.tolist() == [4, 5, 4]
 
@@ -135,7 +136,7 @@ def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch, terminal
 @pytest.mark.parametrize("device", [jax.devices("cpu")[0], GPU])
 @pytest.mark.parametrize(("instances", "seeds"), [(1, 1), (1, 77), (3, 40), (100, 1), (9, 5)])
 def test_every_run_is_in_exactly_one_tile(device, instances, seeds):
-    plan = list(layout.tiles([instance()] * instances, seeds, device, None))
+    plan = list(layout.tiles([instance()] * instances, AGENT, seeds, device, None))
     runs = [run for t in plan for run in zip(t.instances[: t.used], t.seeds, strict=False)]
     assert sorted(runs) == list(np.ndindex(instances, seeds))
     assert all((tile.instances == tile.sources).all() for tile in plan)
@@ -143,19 +144,20 @@ def test_every_run_is_in_exactly_one_tile(device, instances, seeds):
 
 
 def test_a_gpu_takes_far_wider_tiles():
-    plan = list(layout.tiles([mj.envs.random_mnl(KEY)], 100_000, GPU, None))
+    plan = list(layout.tiles([mj.envs.random_mnl(KEY)], AGENT, 100_000, GPU, None))
     assert len(plan) == 1
 
 
+@pytest.mark.parametrize("name", ["ucrl_mnl_ol", "ucrl_mnl_ll", "orrl_mnl", "ucrl_vtr", "psrl"])
 @pytest.mark.parametrize("shape", ["everything by stage", "wide"])
-def test_the_sweep_lowers_for_cuda_at_full_precision(shape):
-    agent, runs = tiles.side_by_side([AGENT]), np.arange(4096)
+def test_the_sweep_lowers_for_cuda_at_full_precision(name, shape):
+    agent, runs = tiles.side_by_side([getattr(mj.agents, name)()]), np.arange(4096)
     dynamics = tiles.prepare(tiles.side_by_side([instance(**SHAPES[shape])]))
     keys, state = jax.eval_shape(tiles.begin, KEY, runs, runs, dynamics, agent)
     export = jax.export.export(tiles.advance, platforms=["cuda"])
-    program = export(keys, dynamics, agent, state, 0, 1).mlir_module()
+    program = export(keys, dynamics, agent, False, state, 0, 1).mlir_module()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
-    assert bool(products) == (shape == "wide")
+    assert products or (name, shape) != ("ucrl_mnl_ol", "wide")
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 

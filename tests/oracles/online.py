@@ -31,6 +31,8 @@ def taylor_bonus(p, phi, matrix, radius, horizon, weight=2.5):
 
 
 class OnlineLearner:
+    limits = 0, None
+
     def __init__(self, problem, *, radius, step_size, regularization):
         self.problem, self.radius, self.step_size = problem, radius, step_size
         self.theta = np.zeros((problem.H, problem.d))
@@ -59,4 +61,4 @@ class OnlineLearner:
             p = self.problem.p(h, s, a, self.theta[i])
             return p @ values + self.bonus(h, s, a, p, self.matrix[i])
 
-        return self.problem.backward(backup)
+        return self.problem.backward(backup, self.limits)

@@ -43,22 +43,22 @@ class Problem:
             assert self.mask[h, s, a, u]
             yield h, s, a, self.mask[h, s, a, :u].sum()
 
-    def backward(self, backup, clip=True, policy=None):
-        """Q [H, S, A] for Q = r + backup(h, s, a, the outcomes' values)."""
+    def backward(self, backup, limits=(0, None), policy=None):
+        """Q [H, S, A] for Q = r + backup(h, s, a, the outcomes' values); a limit of None is H."""
         q, v = np.zeros((self.H, self.S, self.A)), np.zeros(self.S)
         for h in reversed(range(self.H)):
             for s, a in np.ndindex(self.S, self.A):
                 exists = self.mask[h, s, a]
                 values = self.outcome_rewards[h, s, a][exists] + v[self.successors[h, s, a][exists]]
                 q[h, s, a] = self.rewards[h, s, a] + backup(h, s, a, values)
-            if clip:
-                q[h] = q[h].clip(0, self.H)
+            q[h] = q[h].clip(limits[0], limits[1] or self.H)
             v = q[h].max(-1) if policy is None else (policy[h] * q[h]).sum(-1)
         return q
 
     def value(self, policy=None):
         """V* or V^π from the initial distribution."""
-        q = self.backward(lambda h, s, a, v: self.p(h, s, a, self.theta[h]) @ v, False, policy)[0]
+        free = -np.inf, np.inf
+        q = self.backward(lambda h, s, a, v: self.p(h, s, a, self.theta[h]) @ v, free, policy)[0]
         first = q.max(-1) if policy is None else (policy[0] * q).sum(-1)
         start = self.arguments.get("initial_state", 0)
         return first[start] if np.ndim(start) == 0 else first @ start
