@@ -1,6 +1,6 @@
 """Every agent, with its defaults, on the suite: python -m benchmarks.suite [AGENT ...]
 
-UCRL-MNL-LL runs only when named, with 2 seeds in place of 32.
+UCRL-MNL-LL runs only when named, with 4 seeds in place of 32.
 """
 
 import sys
@@ -21,7 +21,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or [name for name in FACTORIES if name != COSTLY]
     envs = mj.envs.suite(jax.random.key(0))
     print_setup()
-    table = scores(envs, {name: FACTORIES[name]() for name in names}, 2 if COSTLY in names else 32)
+    table = scores(envs, {name: FACTORIES[name]() for name in names}, 4 if COSTLY in names else 32)
     rows = ([name, *(entry(table.loc[env, name]) for env in envs)] for name in [*names, "uniform"])
     print_table(["agent", *envs], rows)
     print("✗ does not learn:")

@@ -2,7 +2,8 @@
 
 Every agent gets three rounds of six settings. The first spans a hundredfold range of its main
 constant; the others look around the best so far, also along a second constant if it has one. The
-best setting learns on the most instances, then has the lowest geometric mean of regret.
+best setting learns on the most instances; then learns on the most with a margin, where the second
+half adds under half of the first half's regret; then has the lowest geometric mean of regret.
 
 The instances differ from the suite's in size and key. UCRL-MNL-LL runs only when named, on smaller
 ones and with fewer seeds.
@@ -19,6 +20,8 @@ import mnljax as mj
 from benchmarks.contestants import COSTLY, FACTORIES, scores
 from benchmarks.reporting import print_table
 from mnljax.agents.tuned import TUNED
+
+CRITERIA = ["fails", "narrow", "cost"]
 
 # The middle of the first round: the main constant, then the second.
 STARTS = {
@@ -37,22 +40,23 @@ STARTS = {
 
 def instances(small: bool) -> dict[str, mj.envs.FiniteEnv]:
     key, envs = jax.random.key(1), mj.envs
+    # Needles differ most from one draw to the next, so there are four.
+    sizes = {"actions": 32, "dim": 6} if small else {"actions": 56, "dim": 7}
+    needles = {f"needle {i}": envs.needle(jax.random.fold_in(key, i), **sizes) for i in range(4)}
     if small:
         return {
             "random": envs.random_mnl(key, states=4, actions=2, outcomes=3, dim=3, horizon=5),
             "blind river": envs.blind_river(3, 7),
             "decoy": envs.decoy_chain(key, states=5, actions=3, horizon=7),
             "lock": envs.lock(key, states=4, actions=2, horizon=6),
-            "needle": envs.needle(key, actions=8, dim=3, horizon=2),
-        }
+        } | needles
     return {
         "random": envs.random_mnl(key, states=14, actions=3, outcomes=3, dim=6, horizon=8, bound=3),
         "blind river": envs.blind_river(7, 22),
         "short decoy": envs.decoy_chain(key, states=6, actions=4, horizon=10),
         "long decoy": envs.decoy_chain(key, states=11, actions=8, horizon=18),
         "lock": envs.lock(key, states=9, actions=3, horizon=15),
-        "needle": envs.needle(key, actions=48, dim=7, horizon=6),
-    }
+    } | needles
 
 
 def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
@@ -86,12 +90,14 @@ def tune(name: str) -> list[object]:
         agents = {label: with_defaults(name, setting) for label, setting in settings.items()}
         table = scores(envs, agents, seeds).drop("uniform", level=1)
         # One unit of regret is added so that an instance solved at once cannot decide alone.
-        by_setting = table.assign(cost=np.log1p(table["regret"])).groupby(level=1)
-        rankings.append(by_setting.agg({"learns": "sum", "cost": "mean"}))
+        table["cost"] = np.log1p(table["regret"])
+        table["fails"] = ~table["learns"]
+        table["narrow"] = table["fails"] | (table["growth"] >= 0.5)
+        rankings.append(table.groupby(level=1)[CRITERIA].mean())
         tried |= settings
-        top = pd.concat(rankings).sort_values(["learns", "cost"], ascending=[False, True]).iloc[0]
+        top = pd.concat(rankings).sort_values(CRITERIA).iloc[0]
         best = tried[top.name]
-    return [name, top.name, f"{top['learns']:.0f} of {len(envs)}", np.expm1(top["cost"])]
+    return [name, top.name, f"{1 - top['fails']:.0%}", np.expm1(top["cost"])]
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from mnljax.envs.random import random_mnl
 
 
 def suite(key: Array) -> dict[str, FiniteEnv]:
-    """Six instances by name. The last four defeat an agent that does not explore."""
+    """Six instances by name. All but the first test exploration."""
     return {
         "random": random_mnl(key, bound=3.0),
         "blind river": blind_river(),
