@@ -12,16 +12,16 @@ DEFAULT_DELTA = 0.05
 
 # Chosen by `python -m benchmarks.tune`. A constant that is not listed was not tuned, and is 1.
 TUNED: dict[str, dict[str, float]] = {
-    "ucrl_mnl_ol": {"radius": 0.032, "regularization": 1.0},
-    "ucrl_mnl_plus": {"radius": 0.02, "regularization": 0.33},
-    "orrl_mnl": {"radius": 0.015, "regularization": 0.59},
-    "ucrl_mnl_ll": {"radius": 0.63, "regularization": 0.5},
-    "ucrl_mnl": {"radius": 0.013, "regularization": 1.0},
-    "rrl_mnl": {"radius": 0.059, "kappa": 0.18},
-    "ucrl_vtr": {"radius": 0.17, "regularization": 0.17},
-    "ucbvi_hoeffding": {"radius": 0.037},
-    "ucbvi_bernstein": {"radius": 0.32},
-    "psrl": {"concentration": 0.18},
+    "ucrl_mnl_ol": {"radius": 0.096, "regularization": 1.7},
+    "ucrl_mnl_plus": {"radius": 0.096, "regularization": 1.0},
+    "orrl_mnl": {"radius": 0.024, "regularization": 1.8},
+    "ucrl_mnl_ll": {"radius": 2.0, "regularization": 0.5},
+    "ucrl_mnl": {"radius": 0.049, "regularization": 3.0},
+    "rrl_mnl": {"radius": 0.059, "kappa": 0.17},
+    "ucrl_vtr": {"radius": 0.17, "regularization": 0.059},
+    "ucbvi_hoeffding": {"radius": 0.099},
+    "ucbvi_bernstein": {"radius": 0.39},
+    "psrl": {"concentration": 0.13},
     "greedy": {},
 }
 
