@@ -24,7 +24,12 @@ def row(name: str) -> list[object]:
         warm, cold = timed(mj.envs.random_mnl(jax.random.key(0), **size), agent, seeds, episodes)
         rates.append(seeds * episodes / warm)
         compiling.append(cold)
-    return [name, *rates, timed(mj.envs.riverswim(4, 12), agent, 1, 1000)[0], max(compiling)]
+    return [
+        name,
+        *rates,
+        timed(mj.envs.riverswim(4, 12), agent, 1, 1000)[0],
+        f"{max(compiling):.1f}",
+    ]
 
 
 if __name__ == "__main__":

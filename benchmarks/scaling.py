@@ -1,6 +1,6 @@
 """How regret grows with K, d, H, 1/κ and U: python -m benchmarks.scaling
 
-Each point is a mean over 4 instances, with 16 seeds on each, or 1 for UCRL-MNL-LL.
+Each point is a mean over 8 instances, with 16 seeds on each, or 1 for UCRL-MNL-LL.
 """
 
 from functools import partial
@@ -13,7 +13,7 @@ import mnljax as mj
 from benchmarks.reporting import FIGURES, cell, print_setup, print_table
 from mnljax.analysis.plot import COLOURS, DASHES
 
-KEYS = jax.random.split(jax.random.key(2), 4)
+KEYS = jax.random.split(jax.random.key(2), 8)
 AGENTS = {
     "UCRL-MNL": (mj.agents.ucrl_mnl, 16),
     "UCRL-MNL-LL": (mj.agents.ucrl_mnl_ll, 1),
@@ -21,13 +21,17 @@ AGENTS = {
     "uniform": (mj.agents.uniform, 1),
 }
 needle = partial(mj.envs.needle, actions=16, dim=4, horizon=2)
-dense = partial(mj.envs.random_mnl, states=8, actions=2, dim=3, horizon=3)
+dense = partial(mj.envs.random_mnl, states=8, actions=3, dim=4, horizon=3)
 FAMILIES = {
-    "d": (needle, "dim", [2, 4, 8, 12]),
+    "d": (needle, "dim", [3, 4, 6, 10]),
     "H": (needle, "horizon", [2, 4, 8, 16]),
     "1/κ": (needle, "norm", [1, 2, 4, 6]),
     "U": (dense, "outcomes", [2, 4, 8]),
 }
+
+
+def papers_agents(constants: str) -> dict[str, mj.agents.Agent]:
+    return {name: make(constants=constants) for name, (make, _) in AGENTS.items() if "MNL" in name}
 
 
 def slope(x, y) -> float:
@@ -38,7 +42,7 @@ def against_episodes(episodes: int = 10_000) -> None:
     figure = Figure(figsize=(10, 4.2), dpi=110, layout="constrained")
     env, rows = needle(KEYS[0]), []
     for ax, constants in zip(figure.subplots(1, 2), ("tuned", "theory"), strict=True):
-        agents = {name: make(constants=constants) for name, (make, _) in list(AGENTS.items())[:3]}
+        agents = papers_agents(constants)
         results = mj.sweep(env, agents | {"uniform": mj.agents.uniform()}, 6, episodes)
         mj.plot.regret(results.assign_attrs(title=f"{constants} constants"), ax, log=True)
         for curve in results["cumulative_regret"].mean(["instance", "seed"]):
@@ -48,7 +52,7 @@ def against_episodes(episodes: int = 10_000) -> None:
                     curve.agent.item(),
                     constants,
                     curve[-1].item(),
-                    slope(ends, curve.sel(episode=ends)),
+                    f"{abs(slope(ends, curve.sel(episode=ends))):.2f}",
                 ]
             )
     mj.plot.bounds(env, episodes, ax).legend(
@@ -94,8 +98,18 @@ def against_sizes(episodes: int = 1000) -> None:
     print_table(["regret (log-log slope)", *AGENTS], rows)
 
 
+def proved_bonus_against_kappa(episodes: int = 1000) -> None:
+    """With theory constants regret is that of uniform play, but the bonus shows what κ costs."""
+    agents = papers_agents("theory")
+    envs = [needle(KEYS[0], norm=norm) for norm in FAMILIES["1/κ"][2]]
+    bonus = mj.sweep(envs, agents, 1, episodes, diagnostics="bonus")["bonus"][:, :, 0, -1].values
+    rows = zip(map(mj.analysis.kappa_bound, envs), bonus.T, strict=True)
+    print_table(["1/κ", *agents], ([f"{x:.2g}" for x in (1 / k, *row)] for k, row in rows))
+
+
 if __name__ == "__main__":
     print_setup()
     FIGURES.mkdir(exist_ok=True)
     against_episodes()
     against_sizes()
+    proved_bonus_against_kappa()

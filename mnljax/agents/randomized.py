@@ -15,7 +15,7 @@ from mnljax.kernels.axes import computed_once, dot, largest, max_over, positions
 from mnljax.kernels.bonus import largest_squared_norm, mean_centred
 from mnljax.kernels.likelihood import anchored, indicator, mean_feature
 from mnljax.kernels.linalg import inverse_cholesky, matvec, row_products, whiten
-from mnljax.kernels.runs import handles_runs, per_key
+from mnljax.kernels.runs import handles_runs, random_table
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
 
@@ -48,9 +48,7 @@ class Perturbation(Node):
     def noise(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> Array:
         """[M, b, G, H] draws from N(0, radius²·metric⁻¹)."""
         shape = self.draws(model), *model.parameter_shape[:2], model.horizon
-        # Drawn flat, since XLA vectorises along the last axis only.
-        flat = per_key(lambda key: computed_once(jax.random.normal(key, [math.prod(shape)])), key)
-        normal = computed_once(flat).reshape(*shape, *key.shape)
+        normal = random_table(jax.random.normal, key, shape)
         return region.radius * matvec(normal[:, :, None], inverse_cholesky(region.metric))
 
     @handles_runs

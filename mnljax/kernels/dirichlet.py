@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import largest, total
-from mnljax.kernels.runs import per_key
+from mnljax.kernels.axes import computed_once, largest, total
+from mnljax.kernels.runs import per_key, random_table
 
 
 def _log_gamma(key: Array, concentration: Array) -> Array:
@@ -19,13 +19,15 @@ def _log_gamma(key: Array, concentration: Array) -> Array:
     d = concentration + 2 / 3
 
     def draw(attempt: Any, sampler: Any) -> Array:
-        return per_key(lambda key: sampler(jax.random.fold_in(key, attempt), shape), key)
+        return random_table(
+            sampler, per_key(lambda key: jax.random.fold_in(key, attempt), key), shape
+        )
 
     def propose(carry: Any) -> Any:
         attempt, result, pending = carry
         normal = draw(attempt, jax.random.normal)
         t = normal / jnp.sqrt(9 * d)
-        log_v = 3 * jnp.log1p(t)
+        log_v = computed_once(3 * jnp.log1p(t))
         # Their test, log U < x²/2 + d(1 − v + log v), with the terms that cancel taken out.
         accept = -draw(attempt + 1, jax.random.exponential) < d * (
             log_v - 3 * t + 1.5 * t**2 - t**3

@@ -1,5 +1,6 @@
 """The axis of runs. In a sweep, every leaf ends in one; length 1 means that the runs share it."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -7,12 +8,20 @@ from typing import Any, TypeVar
 import jax
 from jax import Array
 
+from mnljax.kernels.axes import computed_once
+
 Method = TypeVar("Method", bound=Callable)
 
 
 def per_key(draw: Callable[[Array], Any], key: Array) -> Any:
     """`draw(key)` for one key, or for a row of keys with the results along a last axis."""
     return draw(key) if key.ndim == 0 else jax.vmap(draw, out_axes=-1)(key)
+
+
+def random_table(sampler: Callable, key: Array, shape: tuple[int, ...]) -> Array:
+    """`sampler(key, shape)` for each key. Drawn flat and stored, so that XLA vectorises it."""
+    flat = per_key(lambda key: computed_once(sampler(key, [math.prod(shape)])), key)
+    return computed_once(flat).reshape(*shape, *key.shape)
 
 
 def per_run(function: Callable) -> Callable:
