@@ -47,7 +47,8 @@ class FiniteDynamics(Node):
             action = sample(take(model.by_action(policy), state, 1), action_draw)
             pair = state * model.actions + action
             outcome = sample(take(probabilities, pair, 1), outcome_draw)
-            state = take(take(successors, pair, 1), outcome).astype(state.dtype)
+            successor = take(take(successors, pair, 1), outcome)
+            state = jnp.broadcast_to(successor, state.shape).astype(state.dtype)
             return state, (state, pair, action, outcome)
 
         stage_draws = draws[1:].reshape(model.horizon, 2, *key.shape)

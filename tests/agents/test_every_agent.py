@@ -36,7 +36,7 @@ def test_defaults_learn_at_any_scale(name):
         for f, r in [(1, 1), (1e3, 1e3), (1e-3, 1), (1, 1e-3)]
     ]
     agents = {"learner": LEARNERS[name](), "uniform": mj.agents.uniform()}
-    results = mj.sweep(envs, agents, 2, 600, batch_size=8)
+    results = mj.sweep(envs, agents, 6, 600, batch_size=24)
     final = results["cumulative_regret"].sel(episode=600).mean("seed")
     assert (final.sel(agent="learner") < final.sel(agent="uniform") / 3).all()
 
