@@ -51,7 +51,7 @@ class Choices:
             )
         if given is not None:
             return Constant(validation.number(name, given, zero=name == "radius"))
-        if self.theory and proved is not None:
+        if self.theory:
             return proved
         powers = _OTHER_POWERS.get((self.agent, name), _POWERS.get(name, {}))
         value: Any = TUNED[self.agent].get(name, 1.0)

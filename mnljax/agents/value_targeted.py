@@ -22,6 +22,10 @@ class Regressions(Node):
     factor: Array  # [U, U + 1, T, N], each pair's regression in square-root form
     solution: planning.Solution  # for the next episode; its values are that episode's targets
 
+    def regressors(self, model: FiniteModel) -> Array:
+        """[U, H, N], each pair's x under the next episode's values."""
+        return jnp.where(model.mask, self.solution.outcome_values(model), 0)
+
 
 class SelfNormalisedRadius(Node):
     """β = √(λN) + (H/2)·√(2·log(T/δ) + log det(M/λ)), for N pairs and the Gram matrix M.
@@ -60,7 +64,7 @@ class ValueTargetedRegression(Agent):
     @jax.jit
     def update(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:
         pairs = model.pairs(trajectory)
-        x = model.along(jnp.where(model.mask, state.solution.outcome_values(model), 0), pairs)
+        x = model.along(state.regressors(model), pairs)
         every_pair = positions(model.states * model.actions, model.batch_rank)
 
         def observe(factor: Array, sample: tuple[Array, ...]) -> tuple[Array, None]:
@@ -86,9 +90,7 @@ class ValueTargetedRegression(Agent):
         factor = state.factor
         error = matvec(factor[:, :-1], model.probabilities(truth)) - factor[:, -1]
         distance = jnp.sqrt(jnp.square(error).sum(axis=(0, 2)))[:, None]
-        _, width = ridge.predict(
-            factor, jnp.where(model.mask, state.solution.outcome_values(model), 0)
-        )
+        _, width = ridge.predict(factor, state.regressors(model))
         radius = self._radius(model, factor)
         bonus = jnp.where(model.uncertain, radius * width, 0).mean() * model.reward_scale
         return {"covered": (distance <= radius).all(), "bonus": bonus}

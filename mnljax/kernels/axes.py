@@ -75,6 +75,11 @@ def largest(x: Array) -> Array:
     return max_over(jnp.asarray, x)
 
 
+def extremes(x: Array, mask: Array) -> tuple[Array, Array]:
+    """The least and the greatest x[i] where mask[i] is true."""
+    return -largest(jnp.where(mask, -x, -jnp.inf)), largest(jnp.where(mask, x, -jnp.inf))
+
+
 def dot(x: Array, y: Array) -> Array:
     """Σᵢ x[i]·y[i], where x[i] and y[i] have the same rank."""
     return sum_over(operator.mul, x, y)

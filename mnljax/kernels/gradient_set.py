@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import computed_once, dot, largest, take
+from mnljax.kernels.axes import computed_once, dot, extremes, take
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.linalg import block_dot, identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.omd import Observation
@@ -98,8 +98,7 @@ def _ascend(
     `favoured` in place of v, to enter the basin of one outcome.
     """
     exists, blocks = pair.offsets > -jnp.inf, start.shape[1]
-    high = largest(jnp.where(exists, values, -jnp.inf))
-    low = -largest(jnp.where(exists, -values, -jnp.inf))
+    low, high = extremes(values, exists)
     scaled = jnp.where(exists & (high > low), (values - low) / (high - low), 0.5)
     radius, bound = region.radius + _TINY, region.bound
 
@@ -107,7 +106,8 @@ def _ascend(
         count, (x, last_step, multipliers, caution, going, best) = carry
         distance, normal, hessian, whitener = region.distance(x)
         turning = count < _STEPS_TOWARDS_FAVOURED
-        gains = jnp.where(turning & favoured.any(axis=0), favoured, scaled)
+        steered = turning & favoured.any(axis=0)
+        gains = jnp.where(steered, favoured, scaled)
         up = pair._replace(offsets=pair.offsets + jnp.log(gains)).probabilities(x)
         down = pair._replace(offsets=pair.offsets + jnp.log1p(-scaled)).probabilities(x)
         gradient = pair.spread(likelihood.mean_feature(up - down, pair.features), blocks)
@@ -135,7 +135,7 @@ def _ascend(
         inside = (distance <= radius * _ACCEPT) & (_norm(x) <= bound)
         better = going & inside & (value > best.value)
         best = jax.tree.map(lambda a, b: jnp.where(better, a, b), Maximum(x, value, promise), best)
-        settled = inside & (promise < _TOLERANCE) & ~(turning & favoured.any(axis=0))
+        settled = inside & (promise < _TOLERANCE) & ~steered
 
         turned = block_dot(last_step, matvec(metric, move)) < 0
         caution = jnp.clip(caution * jnp.where(turned & ~turning, 2, 0.8), 0.5, 1e3)

@@ -11,7 +11,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mnljax.kernels.axes import as_floats, computed_once, dot, largest, positions, sum_over, total
+from mnljax.kernels.axes import (
+    as_floats,
+    computed_once,
+    dot,
+    extremes,
+    largest,
+    positions,
+    sum_over,
+    total,
+)
 from mnljax.kernels.linalg import matvec
 
 
@@ -85,10 +94,8 @@ def gram(features: Array, offsets: Array) -> Array:
 
 def logit_spread(step: Array, features: Array, offsets: Array) -> Array:
     """The most by which a step in θ changes a difference of two logits."""
-    changes, exists = matvec(features, step), offsets > -jnp.inf
-    return largest(jnp.where(exists, changes, -jnp.inf)) + largest(
-        jnp.where(exists, -changes, -jnp.inf)
-    )
+    low, high = extremes(matvec(features, step), offsets > -jnp.inf)
+    return high - low
 
 
 def indicator(outcome: ArrayLike, probabilities: Array) -> Array:
