@@ -4,12 +4,13 @@ from mnljax import agents, analysis, envs, kernels, planning
 from mnljax.analysis import plot, summary
 from mnljax.conformance import check_agent, check_env
 from mnljax.experiments import run_key, sweep
-from mnljax.models import Trajectory
-from mnljax.planning import Plan
+from mnljax.models import Trajectory, family
+from mnljax.planning import LinearPolicy, Plan
 from mnljax.pytree import Node
 from mnljax.simulation import Run, optimal_value, policy_value, rollout, run
 
 __all__ = [
+    "LinearPolicy",
     "Node",
     "Plan",
     "Run",
@@ -19,6 +20,7 @@ __all__ = [
     "check_agent",
     "check_env",
     "envs",
+    "family",
     "kernels",
     "optimal_value",
     "planning",

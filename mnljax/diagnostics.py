@@ -1,6 +1,7 @@
 """What can be recorded about each episode's plan, beside its regret."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import jax
@@ -9,9 +10,11 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents import Agent
-from mnljax.envs.finite import FiniteDynamics, FiniteEnv
+from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics
 from mnljax.kernels.axes import dot, largest
+from mnljax.kernels.linalg import matvec
 from mnljax.kernels.runs import across_runs
+from mnljax.models import FiniteModel
 from mnljax.planning import Plan
 
 # All of an agent's diagnostics (True), or those with these names.
@@ -21,28 +24,32 @@ Wanted = bool | tuple[str, ...]
 _OF_PLAN = {"optimistic", "optimistic_share", "clipped_share"}
 
 
-def wanted(diagnostics: Any, env: FiniteEnv, agents: Iterable[Agent]) -> Wanted:
+def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wanted:
     """The user's choice, checked before anything runs."""
     if not diagnostics or diagnostics is True:
         return bool(diagnostics)
     names = (diagnostics,) if isinstance(diagnostics, str) else tuple(diagnostics)
     known = _OF_PLAN
     if not known.issuperset(names):
-        known = known.union(*(jax.eval_shape(_own, env, agent) for agent in agents))
+        kinds = {type(env.model): env for env in envs}.values()
+        known = known.union(*(jax.eval_shape(_own, *pair) for pair in product(kinds, agents)))
     return tuple(validation.choice("diagnostics", name, sorted(known)) for name in names)
 
 
-def _own(env: FiniteEnv, agent: Agent) -> dict[str, Array]:
+def _own(env: Env, agent: Agent) -> dict[str, Array]:
     return agent.diagnose(jax.random.key(0), env.model, agent.init(env.model), env.parameter)
 
 
 def measure(
-    asked: Wanted, key: Array, dynamics: FiniteDynamics, agent: Agent, state: Any, plan: Plan
+    asked: Wanted, key: Array, dynamics: Dynamics, agent: Agent, state: Any, plan: Plan
 ) -> dict[str, Array]:
     """One number per run for each diagnostic. Nothing is traced for those not asked for."""
     if not asked:
         return {}
-    found = _of_plan(dynamics, plan)
+    if isinstance(dynamics, LinearDynamics):
+        found = _of_linear_plan(dynamics, plan)
+    else:
+        found = _of_plan(dynamics, plan)
     if asked is True or not _OF_PLAN.issuperset(asked):
         diagnose = across_runs(agent.diagnose, dynamics.model.batch_rank)
         found |= diagnose(key, dynamics.model, state, dynamics.parameter)
@@ -59,14 +66,25 @@ def _of_plan(dynamics: FiniteDynamics, plan: Plan) -> dict[str, Array]:
     ulp = jnp.finfo(q.dtype).eps * model.horizon
     rounding = ulp * (8 * model.reward_scale * model.reward_span + jnp.abs(model.reward_shift))
     start = dot(model.initial, largest(model.by_action(q[0])))
+    found = {
+        "optimistic": start >= dynamics.optimal_value - rounding,
+        "optimistic_share": (q >= dynamics.optimal_q - rounding).mean(axis=(0, 1)),
+    }
+    if not isinstance(model, FiniteModel):
+        return found
 
     # Only where there is something to explore: not a certain outcome, and not the last stage.
     stages = max(model.horizon - 1, 1)
     open_pairs = jnp.broadcast_to(model.uncertain, q.shape[:2] + model.uncertain.shape[2:])[:stages]
     clipped = (q >= model.user_values(jnp.full(q.shape, model.horizon)) - rounding)[:stages]
     counts = (clipped & open_pairs).sum(axis=(0, 1)), open_pairs.sum(axis=(0, 1))
-    return {
-        "optimistic": start >= dynamics.optimal_value - rounding,
-        "optimistic_share": (q >= dynamics.optimal_q - rounding).mean(axis=(0, 1)),
-        "clipped_share": counts[0] / jnp.maximum(counts[1], 1),
-    }
+    return found | {"clipped_share": counts[0] / jnp.maximum(counts[1], 1)}
+
+
+def _of_linear_plan(dynamics: LinearDynamics, plan: Plan) -> dict[str, Array]:
+    model = dynamics.model
+    action = matvec(plan.policy.gains[0], model.initial)
+    state = jnp.broadcast_to(model.initial, (model.state_dim, *action.shape[1:]))
+    point = jnp.concatenate([state, action, jnp.ones_like(action[:1])])
+    rounding = 8 * jnp.finfo(point.dtype).eps * model.horizon * dynamics.best.cost
+    return {"optimistic": dot(point, matvec(plan.q[0], point)) >= dynamics.optimal_value - rounding}

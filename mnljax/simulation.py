@@ -11,8 +11,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import Wanted, measure, wanted
-from mnljax.envs import FiniteEnv
-from mnljax.envs.finite import FiniteDynamics
+from mnljax.envs import Dynamics, Env
 from mnljax.kernels.runs import across_runs, per_key
 from mnljax.models import Trajectory
 from mnljax.pytree import Node
@@ -25,24 +24,28 @@ class Run(Node):
 
 
 @jax.jit
-def optimal_value(env: FiniteEnv) -> Array:
+def optimal_value(env: Env) -> Array:
     """V*, the best expected return from the initial distribution."""
     return env.dynamics().optimal_value
 
 
-def policy_value(env: FiniteEnv, policy: Any) -> Array:
-    """The expected return of [H, S, A] action probabilities, from the initial distribution."""
+def policy_value(env: Env, policy: Any) -> Array:
+    """A policy's expected return from the initial distribution.
+
+    The policy is [H, S, A] action probabilities. In a linear-quadratic environment it is a
+    `LinearPolicy`, or its gains alone.
+    """
     return _policy_value(env, env.checked_policy(policy))
 
 
-def rollout(key: Array, env: FiniteEnv, policy: Any) -> Trajectory:
-    """One episode under [H, S, A] action probabilities."""
+def rollout(key: Array, env: Env, policy: Any) -> Trajectory:
+    """One episode under a policy, which is as in `policy_value`."""
     return _rollout(validation.random_key(key), env, env.checked_policy(policy))
 
 
 def run(
     key: Array,
-    env: FiniteEnv,
+    env: Env,
     agent: Agent,
     episodes: int,
     *,
@@ -59,12 +62,13 @@ def run(
     if not validation.is_traced(first_episode):
         first_episode = validation.count("first_episode", first_episode)
     agent = as_agent("agent", agent)
-    asked = wanted(diagnostics, env, [agent])
+    agent.check(env.model)
+    asked = wanted(diagnostics, [env], [agent])
     return _run(validation.random_key(key), env, agent, state, first_episode, episodes, asked)
 
 
 def play(
-    key: Array, dynamics: FiniteDynamics, agent: Agent, asked: Wanted, state: Any, episode: Array
+    key: Array, dynamics: Dynamics, agent: Agent, asked: Wanted, state: Any, episode: Array
 ) -> tuple[Any, dict[str, Array]]:
     """One episode of one run, or of a last axis of runs: the next state, and what to record.
 
@@ -83,19 +87,19 @@ def play(
 
 
 @jax.jit
-def _policy_value(env: FiniteEnv, policy: Array) -> Array:
+def _policy_value(env: Env, policy: Any) -> Array:
     return env.dynamics().value(policy)
 
 
 @jax.jit
-def _rollout(key: Array, env: FiniteEnv, policy: Array) -> Trajectory:
+def _rollout(key: Array, env: Env, policy: Any) -> Trajectory:
     return env.dynamics().rollout(key, policy)
 
 
 @partial(jax.jit, static_argnames=("episodes", "asked"))
 def _run(
     key: Array,
-    env: FiniteEnv,
+    env: Env,
     agent: Agent,
     state: Any,
     first_episode: Array,

@@ -20,6 +20,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def array_module(*values: Any) -> Any:
+    """NumPy, to work on the host in float64, or `jax.numpy` if a value is traced."""
+    return jnp if is_traced(*values) else np
+
+
 def count(name: str, value: Any, least: int = 1) -> int:
     """A whole number, also when written as 1e4."""
     if is_traced(value):
@@ -94,3 +99,57 @@ def random_key(key: Any) -> jax.Array:
     if not typed or key.ndim:
         raise ValueError("key must be one random key, such as jax.random.key(0)")
     return key
+
+
+def shaped(name: str, value: Any, shape: tuple[int, ...], axes: str = "") -> Any:
+    """A finite array of exactly this shape."""
+    array = real_array(name, value)
+    if array.shape != shape:
+        wanted = f"[{axes}] = {shape}" if axes else f"one of shape {shape}"
+        raise ValueError(f"{name} has shape {array.shape}; pass {wanted}")
+    require_finite(name, array)
+    return array
+
+
+def definite(name: str, value: Any, size: int, *, semi: bool = False) -> Any:
+    """A symmetric positive definite matrix, or semidefinite if `semi`. A number c stands for c·I.
+
+    The test is on the matrix scaled to a unit diagonal, so the coordinates' units do not matter.
+    """
+    matrix = real_array(name, value)
+    matrix = shaped(name, matrix * np.eye(size) if matrix.ndim == 0 else matrix, (size, size))
+    if is_traced(matrix):
+        return (matrix + matrix.T) / 2
+    roots = np.sqrt(abs(np.diag(matrix)))
+    units = np.outer(roots, roots)
+    fix = "is {:g}, unlike the entry across the diagonal; pass a symmetric matrix"
+    require(name, abs(matrix - matrix.T) <= ROUNDING * units, matrix, fix)
+    matrix = (matrix + matrix.T) / 2
+    least = np.linalg.eigvalsh(matrix / np.where(units > 0, units, 1))[0]
+    if least < (-ROUNDING if semi else 8 * jnp.finfo(jnp.result_type(float)).eps):
+        raise ValueError(
+            f"{name} is not positive {'semi' * semi}definite: its eigenvalues run from "
+            "{:.3g} to {:.3g}".format(*np.linalg.eigvalsh(matrix)[[0, -1]])
+        )
+    return matrix
+
+
+def staged(name: str, value: Any, axes: str, shape: tuple[int, ...], horizon: int) -> Any:
+    """An array of `shape`, with or without a leading axis of stages."""
+    array = real_array(name, value)
+    if array.shape not in (shape, (horizon, *shape)):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass [{axes}] = {shape}, "
+            f"or [H, {axes}] = {(horizon, *shape)} for horizon={horizon}"
+        )
+    return array
+
+
+def indices(name: str, value: Any, stop: int) -> Any:
+    """Whole numbers from 0 up to `stop`, which is left out."""
+    if is_traced(value):
+        return jnp.asarray(value, int)
+    array = real_array(name, value)
+    valid = (array >= 0) & (array < stop) & (array == np.floor(array))
+    require(name, valid, array, f"is {{:g}}; use a whole number from 0 to {stop - 1}")
+    return array.astype(int)

@@ -9,6 +9,8 @@ from mnljax.agents.mle import MaximumLikelihood
 from mnljax.agents.model_based import ModelBasedAgent
 from mnljax.agents.online import ImplicitMirrorDescent, OnlineMirrorDescent, OnlineNewton
 from mnljax.agents.presets import (
+    exp_psrl,
+    exp_ucrl,
     greedy,
     orrl_mnl,
     psrl,
@@ -41,6 +43,8 @@ __all__ = [
     "OnlineNewton",
     "Pair",
     "TaylorBonus",
+    "exp_psrl",
+    "exp_ucrl",
     "greedy",
     "orrl_mnl",
     "psrl",

@@ -1,6 +1,6 @@
 """The interface that every agent has."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +8,18 @@ from flax import struct
 from jax import Array
 
 from mnljax.kernels.runs import handles_runs
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.planning import Plan
 from mnljax.pytree import Node, classes_in
+
+_MISMATCHES = {
+    "finite": ("another kind of model", "see its `models`"),
+    "factored": (
+        "one list of outcomes for each state and action",
+        "use exp_ucrl, exp_psrl or psrl, or run it on mnljax.envs.flattened(env)",
+    ),
+    "linear-Gaussian": ("finite states and actions", "use exp_ucrl or exp_psrl"),
+}
 
 
 class Agent(Node):
@@ -20,29 +29,35 @@ class Agent(Node):
     lives in the state, a pytree whose shapes do not change.
     """
 
-    def init(self, model: FiniteModel) -> Any:
+    models: ClassVar[tuple[type, ...]] = (object,)  # the kinds of model that it can learn
+
+    def check(self, model: Model) -> None:
+        """Raise a `ValueError` if this agent cannot learn this model."""
+        if not isinstance(model, self.models):
+            need, fix = _MISMATCHES[model.kind]
+            raise ValueError(f"this agent needs {need}, but the model is {model.kind}; {fix}")
+
+    def init(self, model: Any) -> Any:
         """The state before any data."""
         raise NotImplementedError
 
-    def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
+    def plan(self, key: Array, model: Any, state: Any) -> Plan:
         """The policy for the next episode."""
         raise NotImplementedError
 
-    def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         """The state after one more episode."""
         raise NotImplementedError
 
-    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
+    def constants(self, model: Any, episode: Array | int = 1) -> dict[str, Array]:
         """The value of each constant on this model at this episode. Sweeps record them."""
         return {}
 
-    def diagnose(
-        self, key: Array, model: FiniteModel, state: Any, truth: Array
-    ) -> dict[str, Array]:
+    def diagnose(self, key: Array, model: Any, state: Any, truth: Array) -> dict[str, Array]:
         """Scalars about this key's plan, for the record only. `truth` is θ*, in stored form."""
         return {}
 
-    def working_size(self, model: FiniteModel) -> int:
+    def working_size(self, model: Any) -> int:
         """How many numbers one run needs beyond a few tables. Sweeps size their batches by it."""
         return 0
 
@@ -50,16 +65,19 @@ class Agent(Node):
 class Uniform(Agent):
     """Plays every action with equal probability, and learns nothing."""
 
-    def init(self, model: FiniteModel) -> tuple[()]:
+    models: ClassVar = (LogitModel,)
+
+    def init(self, model: Any) -> tuple[()]:
+        self.check(model)
         return ()
 
     @handles_runs
-    def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
+    def plan(self, key: Array, model: Any, state: Any) -> Plan:
         shape = model.horizon, model.states, model.actions, *(1,) * model.batch_rank
         return Plan(model.user_values(jnp.zeros(shape)), jnp.full(shape, 1 / model.actions, float))
 
     @handles_runs
-    def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         return state
 
 
@@ -69,13 +87,13 @@ class _Adapted(Agent):
     agent: Any
     classes: tuple[type, ...] = struct.field(pytree_node=False, repr=False)
 
-    def init(self, model: FiniteModel) -> Any:
+    def init(self, model: Any) -> Any:
         return self.agent.init(model)
 
-    def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
+    def plan(self, key: Array, model: Any, state: Any) -> Plan:
         return self.agent.plan(key, model, state)
 
-    def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         return self.agent.update(model, state, trajectory)
 
 

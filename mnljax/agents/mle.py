@@ -9,7 +9,7 @@ from jax import Array
 from mnljax.agents.settings import Setting, resolve
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.runs import handles_runs
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import LogitModel, Trajectory
 from mnljax.pytree import Node
 
 
@@ -30,38 +30,38 @@ class MaximumLikelihood(Node):
     regularization: Setting  # λ_k
     kappa: Setting | None = None  # for the Gram matrix (λ/κ)·I + Σφφᵀ; 1 if not given
 
-    def init(self, model: FiniteModel) -> LikelihoodEstimate:
+    def init(self, model: LogitModel) -> LikelihoodEstimate:
         theta = jnp.zeros(model.parameter_shape)
         return LikelihoodEstimate(theta, model.no_counts(), jnp.int32(0), jnp.zeros(()))
 
     @handles_runs
     def update(
-        self, model: FiniteModel, state: LikelihoodEstimate, trajectory: Trajectory
+        self, model: LogitModel, state: LikelihoodEstimate, trajectory: Trajectory
     ) -> LikelihoodEstimate:
         counts = model.counted(state.counts, trajectory)
         state = state.replace(counts=counts, episodes=state.episodes + 1)
         theta, residual = self.likelihood(model, state).minimise(state.theta)
         return state.replace(theta=theta, residual=residual)
 
-    def likelihood(self, model: FiniteModel, state: LikelihoodEstimate) -> Counts:
+    def likelihood(self, model: LogitModel, state: LikelihoodEstimate) -> Counts:
         weight = resolve(self.regularization, model, state.episodes + 1)
         return Counts(
             model.features, model.offsets, model.block, state.counts.astype(float), weight
         )
 
-    def hessian(self, model: FiniteModel, state: LikelihoodEstimate) -> Array:
+    def hessian(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
         data = self.likelihood(model, state)
         return data.hessian(state.theta, data.probabilities(state.theta))
 
-    def gram(self, model: FiniteModel, state: LikelihoodEstimate) -> Array:
+    def gram(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
         kappa = resolve(1.0 if self.kappa is None else self.kappa, model)
         return self.likelihood(model, state).gram(state.theta, kappa)
 
-    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+    def constants(self, model: LogitModel, episode: Any) -> dict[str, Array]:
         constants = {"regularization": resolve(self.regularization, model, episode)}
         return (
             constants if self.kappa is None else constants | {"kappa": resolve(self.kappa, model)}
         )
 
-    def working_size(self, model: FiniteModel) -> int:
+    def working_size(self, model: LogitModel) -> int:
         return 3 * math.prod(model.count_shape[1:]) * model.parameter_shape[0] ** 2

@@ -1,6 +1,6 @@
 """An agent made of an estimator, a confidence set and an exploration rule."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,11 +32,14 @@ class ModelBasedAgent(Agent):
     confidence: Any
     exploration: Any
 
+    models: ClassVar = (FiniteModel,)
+
     def __post_init__(self) -> None:
         check_parts(self.estimator, self.confidence, self.exploration)
 
     @jax.jit
     def init(self, model: FiniteModel) -> Any:
+        self.check(model)
         return self._state(model, self.estimator.init(model), None)
 
     @handles_runs

@@ -14,8 +14,11 @@ from mnljax.agents.base import Agent, Uniform
 from mnljax.agents.confidence import Ellipsoid, GramEllipsoid
 from mnljax.agents.exact_optimism import ExactOptimism, GradientConfidence
 from mnljax.agents.exploration import Greedy, LargestNormBonus, TaylorBonus
+from mnljax.agents.exponential import ExponentialFamilyAgent
+from mnljax.agents.family_choices import FamilyChoices
 from mnljax.agents.mle import MaximumLikelihood
 from mnljax.agents.model_based import ModelBasedAgent
+from mnljax.agents.one_parameter import JointOptimism, LaplaceDraw, PosteriorDraw
 from mnljax.agents.online import OnlineMirrorDescent, OnlineNewton
 from mnljax.agents.randomized import CHO_WEIGHT, CentredFeatureNoise, DominantFeatureNoise
 from mnljax.agents.settings import Constant
@@ -125,6 +128,49 @@ def rrl_mnl(
     return ModelBasedAgent(
         estimator, GramEllipsoid(choose("radius", radius)), DominantFeatureNoise()
     )
+
+
+def exp_ucrl(
+    *,
+    constants: str = "tuned",
+    radius: Any = None,
+    regularization: Any = None,
+    penalty: Any = None,
+    delta: Any = None,
+    evaluations: int = 48,
+    warm_up: Any = None,
+) -> ExponentialFamilyAgent:
+    """Exp-UCRL (Chowdhury et al. 2021): plans in the most optimistic θ of a KL confidence set.
+
+    `radius` is βₙ, in nats. `regularization` is η and `penalty` is 𝔸, as [d, d] or its diagonal.
+    The search for that θ solves the MDP `evaluations` times an episode. `warm_up` counts the
+    episodes of random actions on a linear-Gaussian model.
+    """
+    choose = FamilyChoices("exp_ucrl", constants, delta)
+    rule = JointOptimism(validation.count("evaluations", evaluations, least=2))
+    prior, radius = choose.prior(regularization, penalty), choose.radius(radius)
+    return ExponentialFamilyAgent(*prior, radius, rule, choose.warm_up(warm_up))
+
+
+def exp_psrl(
+    *,
+    constants: str = "tuned",
+    regularization: Any = None,
+    penalty: Any = None,
+    sampler: str = "metropolis",
+    steps: int = 12,
+    warm_up: Any = None,
+) -> ExponentialFamilyAgent:
+    """Exp-PSRL (Chowdhury et al. 2021): plans in one draw from the posterior of N(0, (η𝔸)⁻¹).
+
+    The draw is exact on a linear-Gaussian model. Elsewhere it ends a "metropolis" chain of `steps`
+    transitions, or is the cheaper "laplace" approximation. The rest is as in `exp_ucrl`.
+    """
+    choose = FamilyChoices("exp_psrl", constants)
+    exact = validation.choice("sampler", sampler, ("metropolis", "laplace")) == "metropolis"
+    rule = PosteriorDraw(validation.count("steps", steps)) if exact else LaplaceDraw()
+    prior = choose.prior(regularization, penalty)
+    return ExponentialFamilyAgent(*prior, None, rule, choose.warm_up(warm_up))
 
 
 def ucrl_vtr(

@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.models import FiniteModel
+from mnljax.models import LogitModel, Model
 from mnljax.pytree import Node
 
 # A number, or a pytree called as setting(model, episode); episodes count from 1.
-Setting = float | Array | Callable[[FiniteModel, Any], Array]
+Setting = float | Array | Callable[[Any, Any], Array]
 
 
 class Constant(Node):
@@ -25,16 +25,16 @@ class Constant(Node):
     feature_power: Any = 0.0
     horizon_power: Any = 0.0
 
-    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+    def __call__(self, model: LogitModel, episode: Any) -> Array:
         rewards = model.reward_span**self.reward_power * model.horizon**self.horizon_power
         return self.value * rewards * model.feature_norm**self.feature_power
 
 
-def resolve(setting: Setting, model: FiniteModel, episode: Any = 1) -> Array:
+def resolve(setting: Setting, model: Model, episode: Any = 1) -> Array:
     return jnp.asarray(setting(model, episode) if callable(setting) else setting, float)
 
 
-def radius_constants(radius: Setting, model: FiniteModel, episode: Any) -> dict[str, Array]:
+def radius_constants(radius: Setting, model: LogitModel, episode: Any) -> dict[str, Array]:
     """A radius for the record, with the δ that it comes from if it has one."""
     constants = {"radius": resolve(radius, model, episode)}
     return constants | {"delta": radius.delta} if hasattr(radius, "delta") else constants

@@ -4,7 +4,7 @@ They know what the other agents know: the rewards, and which outcomes exist. So 
 outcome needs no data, and stages that share their probabilities share their counts.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from mnljax.kernels.axes import dot, total
 from mnljax.kernels.dirichlet import dirichlet
 from mnljax.kernels.linalg import safe_sqrt
 from mnljax.kernels.runs import handles_runs
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import FiniteModel, LogitModel, Trajectory
 from mnljax.pytree import Node
 
 
@@ -27,24 +27,27 @@ class PosteriorSampling(Agent):
 
     concentration: Setting  # the prior's weight on each outcome
 
-    def init(self, model: FiniteModel) -> Array:
+    models: ClassVar = (LogitModel,)
+
+    def init(self, model: LogitModel) -> Array:
+        self.check(model)
         return model.no_counts()
 
-    def draw(self, key: Array, model: FiniteModel, counts: Array) -> Array:
+    def draw(self, key: Array, model: LogitModel, counts: Array) -> Array:
         """[U, T, N] outcome probabilities."""
         return dirichlet(key, counts + resolve(self.concentration, model), model.mask)
 
     @handles_runs
     @jax.jit
-    def plan(self, key: Array, model: FiniteModel, state: Array) -> planning.Plan:
+    def plan(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
         return planning.greedy_plan(model, planning.solve(model, self.draw(key, model, state)).q)
 
     @handles_runs
     @jax.jit
-    def update(self, model: FiniteModel, state: Array, trajectory: Trajectory) -> Array:
+    def update(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
         return model.counted(state, trajectory)
 
-    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
+    def constants(self, model: LogitModel, episode: Array | int = 1) -> dict[str, Array]:
         return {"concentration": resolve(self.concentration, model)}
 
 
@@ -81,8 +84,11 @@ class OptimisticValueIteration(Agent):
     bernstein: bool = struct.field(pytree_node=False)
     as_proved: bool = struct.field(pytree_node=False)
 
+    models: ClassVar = (FiniteModel,)
+
     @jax.jit
     def init(self, model: FiniteModel) -> CountsAndValues:
+        self.check(model)
         ceiling = jnp.full((1, 1), model.horizon, float)
         return self._solved(model, model.no_counts(), jnp.int32(0), ceiling)
 

@@ -22,6 +22,8 @@ TUNED: dict[str, dict[str, float]] = {
     "ucbvi_hoeffding": {"radius": 0.099},
     "ucbvi_bernstein": {"radius": 0.39},
     "psrl": {"concentration": 0.13},
+    "exp_ucrl": {"radius": 2.0, "regularization": 0.2, "warm_up": 3.0},
+    "exp_psrl": {"regularization": 0.2, "warm_up": 3.0},
     "greedy": {},
 }
 
@@ -43,6 +45,12 @@ class Choices:
         self.theory = validation.choice("constants", constants, ("tuned", "theory")) == "theory"
         self.delta = DEFAULT_DELTA if delta is None else validation.number("delta", delta, below=1)
 
+    @property
+    def log_ratio(self) -> Any:
+        """log δ over its default."""
+        log = jnp.log if validation.is_traced(self.delta) else math.log
+        return log(self.delta) / math.log(DEFAULT_DELTA)
+
     def __call__(self, name: str, given: Any, proved: Any = None) -> Any:
         if self.theory and proved is None:
             raise ValueError(
@@ -56,6 +64,5 @@ class Choices:
         powers = _OTHER_POWERS.get((self.agent, name), _POWERS.get(name, {}))
         value: Any = TUNED[self.agent].get(name, 1.0)
         if name == "radius":
-            log = jnp.log if validation.is_traced(self.delta) else math.log
-            value *= (log(self.delta) / math.log(DEFAULT_DELTA)) ** 0.5
+            value *= self.log_ratio**0.5
         return Constant(value, **powers)

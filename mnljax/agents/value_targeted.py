@@ -1,7 +1,7 @@
 """UCRL-VTR (Ayoub et al. 2020), with a one-hot mixture feature for each outcome of each pair."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -49,8 +49,11 @@ class ValueTargetedRegression(Agent):
     radius: Setting | SelfNormalisedRadius
     regularization: Setting
 
+    models: ClassVar = (FiniteModel,)
+
     @jax.jit
     def init(self, model: FiniteModel) -> Regressions:
+        self.check(model)
         outcomes, *table = model.count_shape
         start = jnp.sqrt(resolve(self.regularization, model)) * jnp.eye(outcomes, outcomes + 1)
         return self._solved(model, start[..., None, None] * jnp.ones(table))
@@ -69,7 +72,9 @@ class ValueTargetedRegression(Agent):
 
         def observe(factor: Array, sample: tuple[Array, ...]) -> tuple[Array, None]:
             pairs, x, y = sample
-            new = ridge.observe(take(factor, pairs[:, None], 3), x, y)
+            new = ridge.observe(
+                take(factor, pairs[:, None], 3), jnp.concatenate([x, y[None]])[None]
+            )
             return jnp.where(every_pair == pairs[:, None], new[:, :, :, None], factor), None
 
         # Stages that share a regression take turns; others all move at once.

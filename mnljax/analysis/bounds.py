@@ -1,4 +1,4 @@
-"""The curvature constants and regret bounds of Li et al. (2024), for one instance.
+"""The curvature constants and regret bounds of Li et al. (2024), for one MNL instance.
 
 The bounds are proved for a parameter per stage, and are computed so even if the stages share one.
 """
@@ -10,23 +10,24 @@ import numpy as np
 
 from mnljax import agents, validation
 from mnljax.envs import FiniteEnv
+from mnljax.models import FiniteModel
 from mnljax.models.curvature import log_kappa_bound
 
 
 def kappa_star(env: FiniteEnv) -> float:
     """κ*, the least product of two outcome probabilities under the true θ (Assumption 1)."""
-    return float(jnp.where(env.model.mask, env.dynamics().probabilities, 1).min()) ** 2
+    return float(jnp.where(_model(env).mask, env.dynamics().probabilities, 1).min()) ** 2
 
 
 def kappa_bound(env: FiniteEnv) -> float:
     """A lower bound on κ, the same least product over the whole ball; exact for two outcomes."""
-    return float(np.exp(float(log_kappa_bound(env.model))))
+    return float(np.exp(float(log_kappa_bound(_model(env)))))
 
 
 def lower_bound_rate(env: FiniteEnv, episodes: Any) -> np.ndarray:
     """dH·√(Kκ*) at each K (Corollary 1): a rate, with no constant, for infinitely many actions."""
-    model = env.model
-    rate = model.dim * model.horizon * np.sqrt(_checked(episodes) * kappa_star(env))
+    model = _model(env)
+    rate = model.dim * model.horizon * np.sqrt(checked_episodes(episodes) * kappa_star(env))
     return float(model.reward_scale) * rate
 
 
@@ -39,7 +40,7 @@ def upper_bound(
     with `kappa_bound` for κ. Eq. 21 is taken before the paper drops a factor √2 from it.
     """
     online = validation.choice("agent", agent, ("ucrl_mnl_ll", "ucrl_mnl_ol")) == "ucrl_mnl_ol"
-    model, episodes = env.model.replace(shared=False), _checked(episodes)
+    model, episodes = _model(env).replace(shared=False), checked_episodes(episodes)
     constants = getattr(agents, agent)(constants="theory", delta=delta).constants(model, episodes)
     radius, ridge = (np.asarray(constants[name], float) for name in ("radius", "regularization"))
     horizon, potential = model.horizon, model.dim * np.log1p(episodes / (model.dim * ridge))
@@ -55,7 +56,13 @@ def upper_bound(
     return float(model.reward_scale) * (2 * horizon**2 * bonuses + martingale)
 
 
-def _checked(episodes: Any) -> np.ndarray:
+def _model(env: FiniteEnv) -> FiniteModel:
+    if not isinstance(env.model, FiniteModel):
+        raise ValueError(f"env is {env.model.kind}, but these bounds are for MNL mixture MDPs")
+    return env.model
+
+
+def checked_episodes(episodes: Any) -> np.ndarray:
     episodes = validation.real_array("episodes", episodes)
     validation.require("episodes", episodes >= 1, episodes, "is {:g}; episodes count from 1")
     return episodes

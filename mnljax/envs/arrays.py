@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, staged, with_stages
+from mnljax.envs.assembly import Tables, assemble, with_stages
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteEnv
+from mnljax.validation import staged
 
 
 def from_arrays(
@@ -66,7 +66,7 @@ def from_arrays(
         """The array with 0 wherever no stage reads it."""
         if array.ndim == rank < exists.ndim:
             exists = exists.any(axis=0)
-        array = (jnp if validation.is_traced(array, exists) else np).where(exists, array, 0)
+        array = validation.array_module(array, exists).where(exists, array, 0)
         validation.require_finite(name, array)
         return array
 

@@ -11,6 +11,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
+from mnljax.envs.norms import checked_bound, largest_norm
 from mnljax.models import FiniteModel
 from mnljax.validation import ROUNDING
 
@@ -25,17 +26,6 @@ class Tables(NamedTuple):
     outcome_rewards: Any  # [T, S, A, U] or None
 
 
-def staged(name: str, value: Any, axes: str, shape: tuple[int, ...], horizon: int) -> Any:
-    """An array of `shape`, with or without a leading axis of stages."""
-    array = validation.real_array(name, value)
-    if array.shape not in (shape, (horizon, *shape)):
-        raise ValueError(
-            f"{name} has shape {array.shape}; pass [{axes}] = {shape}, "
-            f"or [H, {axes}] = {(horizon, *shape)} for horizon={horizon}"
-        )
-    return array
-
-
 def with_stages(array: Any, rank: int) -> Any:
     return array if array.ndim > rank else array[None]
 
@@ -45,11 +35,7 @@ def assemble(
 ) -> FiniteEnv:
     """Check what every source of arrays has in common, then build the environment."""
     validation.require_finite("theta", theta)
-    if bound is not None:
-        bound = validation.number("bound", bound)
-        norms = (theta**2).sum(-1) ** 0.5
-        fix = "has norm {:.7g}, more than bound allows; raise bound or leave it out"
-        validation.require("theta", norms <= bound * (1 + ROUNDING), norms, fix)
+    bound = checked_bound(bound, theta)
     initial = _initial_distribution(initial_state, tables.rewards.shape[1])
     return _build(blocks, tables, theta, bound, initial, horizon)
 
@@ -69,22 +55,15 @@ def _initial_distribution(initial_state: Any, states: int) -> Any:
     return initial / initial.sum()
 
 
-def _largest_norm(vectors: Array) -> Array:
-    """The largest norm along the last axis; it neither overflows nor has a NaN gradient at 0."""
-    peak = jax.lax.stop_gradient(jnp.abs(vectors).max())
-    squared = jnp.square(vectors / jnp.where(peak > 0, peak, 1)).sum(-1).max()
-    return peak * jnp.sqrt(jnp.where(peak > 0, squared, 1))
-
-
 def _reward_range(tables: Tables) -> tuple[Array, Array]:
-    earned = tables.rewards[..., None]
-    if tables.outcome_rewards is not None:
-        earned = earned + tables.outcome_rewards
+    if tables.outcome_rewards is None:
+        return tables.rewards.min(), tables.rewards.max()
+    earned = tables.rewards[..., None] + tables.outcome_rewards
     low, high = jnp.where(tables.mask, earned, jnp.inf), jnp.where(tables.mask, earned, -jnp.inf)
     return low.min(), high.max()
 
 
-def _by_pair(table: Any) -> Array:
+def by_pair(table: Any) -> Array:
     """[T, S, A, ...] as [..., T, N]."""
     flat = table.reshape(len(table), -1, *table.shape[3:])
     return jnp.moveaxis(flat, (0, 1), (-2, -1))
@@ -94,28 +73,27 @@ def _by_pair(table: Any) -> Array:
 def _build(
     blocks: BlockFeatures, tables: Tables, theta: Array, bound: Any, initial: Array, horizon: int
 ) -> FiniteEnv:
-    norm = _largest_norm(blocks.features)
+    norm = largest_norm(blocks.features)
     feature_scale = jnp.where(norm > 1 + ROUNDING, norm, 1)
     low, high = _reward_range(tables)
     span = jnp.where(high > low, high - low, 1)
     in_range = (low >= -ROUNDING * span) & (high <= 1 + ROUNDING)
     shift, scale = jnp.where(in_range, 0, low), jnp.where(in_range, 1, span)
-    if bound is None:
-        bound = jnp.maximum(2 * _largest_norm(theta), 1)
     rewards, paid = tables.rewards, tables.outcome_rewards
     if paid is not None:  # what every outcome pays counts as the pair's own reward
         least = jnp.where(tables.mask, paid, jnp.inf).min(axis=-1)
         rewards, paid = rewards + least, jnp.where(tables.mask, paid - least[..., None], 0)
     model = FiniteModel(
-        features=_by_pair(blocks.features / feature_scale),
-        offsets=_by_pair(jnp.where(tables.mask, tables.offsets, -jnp.inf)),
-        successors=_by_pair(tables.successors.astype(jnp.int32)),
-        rewards=_by_pair((rewards - shift) / scale),
-        outcome_rewards=None if paid is None else _by_pair(paid / scale),
-        block=_by_pair(blocks.block.astype(jnp.int32)),
+        features=by_pair(blocks.features / feature_scale),
+        offsets=by_pair(jnp.where(tables.mask, tables.offsets, -jnp.inf)),
+        successors=by_pair(tables.successors.astype(jnp.int32)),
+        rewards=by_pair((rewards - shift) / scale),
+        outcome_rewards=None if paid is None else by_pair(paid / scale),
+        block=by_pair(blocks.block.astype(jnp.int32)),
         coordinates=jnp.asarray(blocks.coordinates.T, jnp.int32),
         initial=initial,
         bound=bound * feature_scale,
+        family=None,
         feature_scale=feature_scale,
         reward_scale=scale,
         reward_shift=shift,

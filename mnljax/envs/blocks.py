@@ -15,8 +15,11 @@ class BlockFeatures(NamedTuple):
     coordinates: np.ndarray  # [G, b], the user's index of each coordinate; d marks padding
 
 
-def find_blocks(features: Any) -> BlockFeatures:
-    """Split [T, S, A, U, d] features by their zero pattern. Traced features stay one block."""
+def find_blocks(features: Any, links: Any = None) -> BlockFeatures:
+    """Split [T, S, A, U, d] features by their zero pattern. Traced features stay one block.
+
+    Each row of an [n, d] pattern of `links` also keeps its coordinates together.
+    """
     dim = features.shape[-1]
     dense = BlockFeatures(features, np.zeros(features.shape[:3], int), np.arange(dim)[None])
     if is_traced(features):
@@ -24,7 +27,8 @@ def find_blocks(features: Any) -> BlockFeatures:
     touched = (features != 0).any(axis=3)
     if touched.all(axis=-1).any():
         return dense
-    coordinates = _pack(_components(touched.reshape(-1, dim)), dim)
+    rows = touched.reshape(-1, dim)
+    coordinates = _pack(_components(rows if links is None else np.vstack([rows, links])), dim)
     if len(coordinates) == 1:
         return dense
     block_of = np.empty(dim + 1, int)

@@ -1,4 +1,4 @@
-"""A finite model with its true parameter: sampling and exact values."""
+"""A model of finite states with its true parameter: sampling and exact values."""
 
 from typing import Any
 
@@ -7,16 +7,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning, validation
+from mnljax.envs.norms import checked_bound
 from mnljax.kernels.axes import dot, largest, sample, take
 from mnljax.kernels.runs import per_key
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import LogitModel, Trajectory
 from mnljax.pytree import Node
 
 
 class FiniteDynamics(Node):
     """An environment's tables, computed once for all episodes. Policies are [H, S, A]."""
 
-    model: FiniteModel
+    model: LogitModel
     probabilities: Array  # [U, T, N]
     gaps: Array  # [H, N], V* − Q* in stored units
     optimal_value: Array  # in the user's units
@@ -39,20 +40,20 @@ class FiniteDynamics(Node):
 
     def rollout(self, key: Array, policy: Array) -> Trajectory:
         model = self.model
-        draws = per_key(lambda key: jax.random.uniform(key, (2 * model.horizon + 1,)), key)
+        count = (1 + model.factors) * model.horizon + 1
+        draws = per_key(lambda key: jax.random.uniform(key, (count,)), key)
         first = sample(model.initial, draws[0])
 
         def step(state: Array, inputs: Any) -> tuple[Array, tuple[Array, ...]]:
-            policy, probabilities, successors, (action_draw, outcome_draw) = inputs
-            action = sample(take(model.by_action(policy), state, 1), action_draw)
+            policy, stage, draws = inputs
+            action = sample(take(model.by_action(policy), state, 1), draws[0])
             pair = state * model.actions + action
-            outcome = sample(take(probabilities, pair, 1), outcome_draw)
-            successor = take(take(successors, pair, 1), outcome)
+            outcome, successor = model.step(stage, state, action, draws[1:])
             state = jnp.broadcast_to(successor, state.shape).astype(state.dtype)
             return state, (state, pair, action, outcome)
 
-        stage_draws = draws[1:].reshape(model.horizon, 2, *key.shape)
-        inputs = self._by_pair(policy), self.probabilities, model.successors, stage_draws
+        stage_draws = draws[1:].reshape(model.horizon, -1, *key.shape)
+        inputs = self._by_pair(policy), (self.probabilities, model.successors), stage_draws
         _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs)
         rewards = model.along(model.rewards, pairs)
         if model.outcome_rewards is not None:
@@ -69,9 +70,9 @@ class FiniteDynamics(Node):
 
 
 class FiniteEnv(Node):
-    """A finite MNL mixture MDP (Li et al. 2024, Definition 2)."""
+    """An MDP with finite states: an MNL mixture (Li et al. 2024, Definition 2), or factored."""
 
-    model: FiniteModel
+    model: LogitModel
     parameter: Array  # [b, G, T], the true θ in stored form
 
     @property
@@ -83,6 +84,12 @@ class FiniteEnv(Node):
     def bound(self) -> Array:
         """The B that learners are told, in the user's units."""
         return self.model.bound / self.model.feature_scale
+
+    def with_theta(self, theta: Any, bound: Any = None) -> "FiniteEnv":
+        """The same model with another true θ. `bound` has the default that it has everywhere."""
+        theta = validation.shaped("theta", theta, self.theta.shape)
+        bound = checked_bound(bound, theta) * self.model.feature_scale
+        return FiniteEnv(self.model.replace(bound=bound), self.model.pack(theta))
 
     def dynamics(self) -> FiniteDynamics:
         model = self.model

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, staged, with_stages
+from mnljax.envs.assembly import Tables, assemble, with_stages
 from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
+from mnljax.validation import staged
 
 
 def from_tabular(
@@ -52,30 +52,38 @@ def tabular_env(
     initial_state: Any,
 ) -> FiniteEnv:
     """`from_tabular` for checked arrays, whose zero pattern is known even if they are traced."""
-    table, reachable = with_stages(transitions, 3), with_stages(reachable, 3)
-    sizes = reachable.sum(-1)
-    successors = np.argsort(~reachable, axis=-1, kind="stable")[..., : sizes.max()]
-    mask = np.take_along_axis(reachable, successors, -1)
-    blocks, used = _simplex_features(sizes)
+    return assemble(*tabular_parts(transitions, reachable, rewards), horizon, bound, initial_state)
 
-    xp: Any = jnp if validation.is_traced(table) else np
-    # The floor only acts on a traced zero, which has no logit.
+
+def tabular_parts(
+    transitions: Any, reachable: np.ndarray, rewards: Any, compact: bool = True
+) -> tuple[BlockFeatures, Tables, Any]:
+    """Features, tables and θ. Unless `compact`, outcome u is state u, reachable or not."""
+    table, reachable = with_stages(transitions, 3), with_stages(reachable, 3)
+    first = np.argsort(~reachable, axis=-1, kind="stable")[..., : reachable.sum(-1).max()]
+    successors = first if compact else np.indices(reachable.shape)[-1]
+    mask = np.take_along_axis(reachable, successors, -1)
+    blocks, used = _simplex_features(mask)
+
+    xp = validation.array_module(table)
+    # The floor only acts on a zero, which has no logit.
     kept = xp.maximum(xp.take_along_axis(table, successors, -1), np.finfo(np.float32).tiny)
     logits = (blocks.features * xp.log(kept)[..., None]).sum(-2).reshape(len(table), -1)
     theta = logits[:, used] if transitions.ndim == 4 else logits[0, used]
     tables = Tables(mask, successors * mask, np.zeros(mask.shape), with_stages(rewards, 2), None)
-    return assemble(blocks, tables, theta, horizon, bound, initial_state)
+    return blocks, tables, theta
 
 
-def _simplex_features(sizes: np.ndarray) -> tuple[BlockFeatures, np.ndarray]:
-    """Features for [T, S, A] counts of outcomes, and the stored coordinates that are not padding.
+def _simplex_features(mask: np.ndarray) -> tuple[BlockFeatures, np.ndarray]:
+    """Features for a [T, S, A, U] mask, and the stored coordinates that are not padding.
 
     The columns of the Helmert matrix are the n one-hot vectors in n − 1 orthonormal coordinates.
     """
+    sizes = mask.sum(-1)
     width = max(sizes.max() - 1, 1)
     outcome, axis = np.arange(sizes.max())[:, None], np.arange(1, width + 1)
     helmert = ((outcome < axis) - axis * (outcome == axis)) / np.sqrt(axis * (axis + 1))
-    features = helmert * (axis < sizes[..., None, None])
+    features = helmert[mask.cumsum(-1) - 1] * (mask[..., None] & (axis < sizes[..., None, None]))
 
     is_used = axis < sizes.max(axis=0).reshape(-1, 1)
     is_used[0, 0] |= not is_used.any()  # a deterministic MDP still has a θ, of one idle entry

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from mnljax.agents import Agent
-from mnljax.envs import FiniteEnv
+from mnljax.envs import Env
 
-# A CPU tile is as wide as keeps one stage's tables, of U·N numbers a run, in a core's own cache.
+# A CPU tile is as wide as keeps one stage's tables in a core's own cache.
 _CACHED_NUMBERS = 2**15
 _NARROWEST_CPU_TILE, _WIDEST_CPU_TILE = 16, 128
 _CPU_TILE_BYTES = 2**29
@@ -35,7 +35,7 @@ def workers(device: Any) -> int:
 
 
 def tiles(
-    envs: Sequence[FiniteEnv], agent: Agent, seeds: int, device: Any, width: int | None
+    envs: Sequence[Env], agent: Agent, seeds: int, device: Any, width: int | None
 ) -> Iterator[Tile]:
     """Every instance with every seed. Instances of one shape get tiles of one shape."""
     by_shape = defaultdict(list)
@@ -60,23 +60,15 @@ def _padded(count: int, multiple: int) -> int:
     return math.ceil(count / multiple) * multiple
 
 
-def _bytes_per_run(env: FiniteEnv, agent: Agent) -> int:
-    """A generous estimate: the instance, a few [H, N] tables, and copies of the matrices."""
-    model = env.model
-    size, blocks, stages = model.parameter_shape
-    pairs = model.states * model.actions
-    tables = pairs * (model.horizon * (6 + model.outcomes) + 4 * model.outcomes * size)
-    matrices = size * size * stages * (10 * blocks + (pairs if blocks > 1 else 0))
-    own = agent.working_size(model)
-    return model.features.dtype.itemsize * (model.features.size + tables + matrices + own)
+def _bytes_per_run(env: Env, agent: Agent) -> int:
+    return env.parameter.dtype.itemsize * (env.model.run_size + agent.working_size(env.model))
 
 
-def _width(env: FiniteEnv, agent: Agent, runs: int, device: Any) -> int:
+def _width(env: Env, agent: Agent, runs: int, device: Any) -> int:
     if device.platform != "cpu":
         fitting = max(device.memory_stats()["bytes_limit"] // 2 // _bytes_per_run(env, agent), 1)
         return math.ceil(runs / math.ceil(runs / fitting))
-    model = env.model
-    cached = _CACHED_NUMBERS // (model.outcomes * model.states * model.actions)
+    cached = _CACHED_NUMBERS // env.model.stage_size
     width = min(
         int(np.clip(cached, _NARROWEST_CPU_TILE, _WIDEST_CPU_TILE)),
         _CPU_TILE_BYTES // _bytes_per_run(env, agent),

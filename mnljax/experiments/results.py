@@ -11,7 +11,7 @@ import xarray as xr
 from jax import Array
 
 from mnljax.agents import Agent
-from mnljax.envs import FiniteEnv
+from mnljax.envs import Env
 from mnljax.simulation import optimal_value
 
 FORMAT_VERSION = 1
@@ -19,7 +19,7 @@ RUNS = ("agent", "instance", "seed")
 
 
 def dataset(
-    envs: Sequence[FiniteEnv],
+    envs: Sequence[Env],
     agents: Mapping[str, Agent],
     seeds: np.ndarray,
     tables: Mapping[str, np.ndarray],
@@ -31,12 +31,13 @@ def dataset(
     episodes = regret.shape[-1]
     failed = _mark_failures(regret, list(agents))
     facts = jax.device_get([_facts(env) for env in envs])
+    names = dict.fromkeys(name for one in facts for name in one)
     return xr.Dataset(
         {
             **{name: ((*RUNS, "episode"), table) for name, table in tables.items()},
             "cumulative_regret": ((*RUNS, "episode"), regret.cumsum(-1, dtype=np.float64)),
             "failed": (RUNS, failed),
-            **{name: ("instance", [one[name] for one in facts]) for name in facts[0]},
+            **{name: ("instance", [one.get(name, np.nan) for one in facts]) for name in names},
             **_constants_table(envs, agents, episodes),
             "definition": ("agent", [repr(agent) for agent in agents.values()]),
         },
@@ -74,21 +75,17 @@ def _mark_failures(regret: np.ndarray, labels: list[str]) -> np.ndarray:
 
 
 @jax.jit
-def _facts(env: FiniteEnv) -> dict[str, Any]:
-    model = env.model
-    scales = {name: getattr(model, name) for name in ("feature_scale", "reward_scale")}
-    sizes = ("states", "actions", "outcomes", "dim", "horizon")
-    facts = {"optimal_value": optimal_value(env), "bound": env.bound}
-    return facts | scales | {name: getattr(model, name) for name in sizes}
+def _facts(env: Env) -> dict[str, Any]:
+    return {"optimal_value": optimal_value(env), "bound": env.bound} | env.model.facts()
 
 
 @jax.jit
-def _constants(agent: Agent, env: FiniteEnv, episode: int) -> dict[str, Array]:
+def _constants(agent: Agent, env: Env, episode: int) -> dict[str, Array]:
     return agent.constants(env.model, episode)
 
 
 def _constants_table(
-    envs: Sequence[FiniteEnv], agents: Mapping[str, Agent], episodes: int
+    envs: Sequence[Env], agents: Mapping[str, Agent], episodes: int
 ) -> dict[str, Any]:
     """Each constant at the last episode; NaN for an agent that does not have it."""
     table: dict[str, np.ndarray] = {}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,7 +16,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import wanted
-from mnljax.envs import FiniteEnv
+from mnljax.envs import Env
 from mnljax.experiments import layout
 from mnljax.experiments.workers import play_tiles
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    envs: FiniteEnv | Sequence[FiniteEnv] | Mapping[str, FiniteEnv],
+    envs: Env | Sequence[Env] | Mapping[str, Env],
     agents: Agent | Mapping[str, Agent],
     seeds: int | Sequence[int],
     episodes: int,
@@ -58,7 +59,8 @@ def sweep(
     key = jax.random.key(0) if key is None else validation.random_key(key)
     width = None if batch_size is None else validation.count("batch_size", batch_size)
     device = jnp.zeros(()).device
-    asked = wanted(diagnostics, envs[0], agents.values())
+    _require_fits(envs, agents)
+    asked = wanted(diagnostics, envs, agents.values())
     shape = len(agents), len(envs), len(numbers), episodes
 
     # A diagnostic stays NaN for an agent that does not have it.
@@ -95,13 +97,13 @@ def _progress_bar(episodes: int, wanted: bool) -> Iterator[Callable[[int], None]
         yield lambda played: bar.advance(task, played)
 
 
-def _checked_envs(envs: Any) -> list[FiniteEnv]:
+def _checked_envs(envs: Any) -> list[Env]:
     envs = envs.values() if isinstance(envs, Mapping) else envs
     listed = list(envs) if isinstance(envs, Iterable) else [envs]
     if not listed:
         raise ValueError("envs is empty; pass an environment or a list of them")
     for position, env in enumerate(listed):
-        if not isinstance(env, FiniteEnv):
+        if not isinstance(env, Env):
             raise ValueError(
                 f"envs[{position}] is a {type(env).__name__}; "
                 "pass an environment, such as mnljax.envs.riverswim()"
@@ -121,14 +123,21 @@ def _checked_agents(agents: Any) -> dict[str, Agent]:
     return {label: as_agent(f"agents[{label!r}]", agent) for label, agent in labelled.items()}
 
 
+def _require_fits(envs: Sequence[Env], agents: Mapping[str, Agent]) -> None:
+    for (label, agent), (position, env) in product(agents.items(), enumerate(envs)):
+        try:
+            agent.check(env.model)
+        except ValueError as error:
+            raise ValueError(f"agents[{label!r}] cannot run on envs[{position}]: {error}") from None
+
+
 def _checked_seeds(seeds: Any) -> np.ndarray:
     if np.ndim(seeds) == 0:
         return np.arange(validation.count("seeds", seeds), dtype=np.uint32)
     listed = validation.real_array("seeds", seeds)
     if listed.ndim != 1 or not listed.size:
         raise ValueError(f"seeds has shape {listed.shape}; pass a count or a list of seeds")
-    whole = (listed >= 0) & (listed < 2**32) & (listed == np.floor(listed))
-    validation.require("seeds", whole, listed, "is {:g}; use a whole number from 0 to 2**32 - 1")
+    validation.indices("seeds", listed, 2**32)
     first = np.isin(np.arange(listed.size), np.unique(listed, return_index=True)[1])
     validation.require("seeds", first, listed, "repeats {:.0f}; list each seed once")
     return listed.astype(np.uint32)

@@ -12,8 +12,7 @@ from jax import Array
 
 from mnljax.agents import Agent
 from mnljax.diagnostics import Wanted
-from mnljax.envs import FiniteEnv
-from mnljax.envs.finite import FiniteDynamics
+from mnljax.envs import Dynamics, Env
 from mnljax.kernels.runs import across_runs, per_run
 from mnljax.simulation import play
 
@@ -42,13 +41,13 @@ def side_by_side(trees: Sequence[Any]) -> Any:
 
 
 @jax.jit
-def prepare(env: FiniteEnv) -> FiniteDynamics:
+def prepare(env: Env) -> Dynamics:
     return per_run(lambda one: one.dynamics())(env)
 
 
 @jax.jit
 def begin(
-    key: Array, instances: Array, seeds: Array, dynamics: FiniteDynamics, agent: Agent
+    key: Array, instances: Array, seeds: Array, dynamics: Dynamics, agent: Agent
 ) -> tuple[Array, Any]:
     """The runs' keys and first states."""
     keys = jax.vmap(run_key, (None, 0, 0))(key, instances, seeds)
@@ -64,7 +63,7 @@ def _for_each_run(leaf: Array, runs: int) -> Array:
 @partial(jax.jit, static_argnames="asked", compiler_options=COMPILER_OPTIONS)
 def advance(
     keys: Array,
-    dynamics: FiniteDynamics,
+    dynamics: Dynamics,
     agent: Agent,
     asked: Wanted,
     state: Any,

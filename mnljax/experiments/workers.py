@@ -13,13 +13,13 @@ from jax import Array
 
 from mnljax.agents import Agent
 from mnljax.diagnostics import Wanted
-from mnljax.envs import FiniteEnv
+from mnljax.envs import Env
 from mnljax.experiments import layout, tiles
 
 
 def play_tiles(
     key: Array,
-    envs: Sequence[FiniteEnv],
+    envs: Sequence[Env],
     agent: Agent,
     seeds: np.ndarray,
     episodes: int,

@@ -13,7 +13,7 @@ from jax import Array
 
 from mnljax.kernels import likelihood
 from mnljax.kernels.axes import computed_once, take, total
-from mnljax.kernels.linalg import identity, inverse_cholesky, solve
+from mnljax.kernels.linalg import identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.newton import damped_newton
 
 _MOST_PAIRED_OUTCOMES = 8
@@ -25,14 +25,32 @@ def per_pair(blocks: Array, block: Array) -> Array:
     return take(jnp.expand_dims(blocks, axis + 2), block, axis)
 
 
+def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, ...]) -> Array:
+    """Σ weight·vector over each block's pairs, for a θ of this shape.
+
+    From [K, T, N] weights and [K, n, T, N] vectors to [n, G, T].
+    """
+    if shape[1] == 1:  # one matrix product, far faster than a scatter
+        stage = "t" if shape[2] > 1 else ""
+        product = jnp.einsum(f"ktn...,kitn...->i{stage}...", weights, vectors, precision="highest")
+        return product.reshape(len(product), 1, -1, *product.shape[2 if stage else 1 :])
+    table = likelihood.mean_feature(weights, vectors)
+    add_up = jax.linear_transpose(
+        lambda blocks: jnp.broadcast_to(per_pair(blocks, block), table.shape),
+        jax.ShapeDtypeStruct((len(table), *shape[1:3], *table.shape[3:]), table.dtype),
+    )
+    return add_up(table)[0]
+
+
 class Counts(NamedTuple):
-    """L(θ) = Σ −log p(θ) + (λ/2)‖θ‖². Its cost does not grow with the number of episodes."""
+    """L(θ) = Σ −log p(θ) + (λ/2)‖θ‖²_𝔸. Its cost does not grow with the number of episodes."""
 
     features: Array  # [U, b, T, N]
     offsets: Array  # [U, T, N]
     block: Array  # [T, N]
     counts: Array  # [U, T, N], as floats
     regularization: Array  # λ
+    penalty: Array | None = None  # [b, b, G, 1], 𝔸; None for the identity
 
     @property
     def visits(self) -> Array:
@@ -43,19 +61,7 @@ class Counts(NamedTuple):
         return computed_once(likelihood.softmax(own, self.features, self.offsets))
 
     def summed(self, weights: Array, vectors: Array, theta: Array) -> Array:
-        """Σ weight·vector over each block's pairs, from [K, T, N] and [K, n, T, N] to [n, G, T]."""
-        if theta.shape[1] == 1:  # one matrix product, far faster than a scatter
-            stage = "t" if theta.shape[2] > 1 else ""
-            product = jnp.einsum(
-                f"ktn...,kitn...->i{stage}...", weights, vectors, precision="highest"
-            )
-            return product.reshape(len(product), 1, -1, *product.shape[2 if stage else 1 :])
-        table = likelihood.mean_feature(weights, vectors)
-        add_up = jax.linear_transpose(
-            lambda blocks: jnp.broadcast_to(per_pair(blocks, self.block), table.shape),
-            jax.ShapeDtypeStruct((len(table), *theta.shape[1:3], *table.shape[3:]), table.dtype),
-        )
-        return add_up(table)[0]
+        return block_sums(weights, vectors, self.block, theta.shape)
 
     def surplus(self, probabilities: Array) -> Array:
         """Expected less observed counts, accurate also where a probability rounds to 1."""
@@ -64,9 +70,12 @@ class Counts(NamedTuple):
         return probabilities * (self.visits - self.counts) - others * self.counts
 
     def gradient(self, theta: Array, probabilities: Array) -> Array:
-        return (
-            self.summed(self.surplus(probabilities), self.features, theta)
-            + self.regularization * theta
+        return self.summed(self.surplus(probabilities), self.features, theta) + self.pull(theta)
+
+    def pull(self, theta: Array) -> Array:
+        """λ𝔸θ, the gradient of the penalty."""
+        return self.regularization * (
+            theta if self.penalty is None else matvec(self.penalty, theta)
         )
 
     def hessian(self, theta: Array, probabilities: Array) -> Array:
@@ -81,12 +90,12 @@ class Counts(NamedTuple):
         else:
             matrices = likelihood.covariance(probabilities, self.features)[None]
             weights = jnp.ones_like(probabilities[:1])
-        return self._matrix(self.visits * weights, matrices, theta, self.regularization)
+        return self.matrix(self.visits * weights, matrices, theta, self.regularization)
 
     def gram(self, theta: Array, kappa: Array) -> Array:
         """A = (λ/κ)·I + Σφφᵀ over the visits (Eq. 2)."""
         matrices = likelihood.gram(self.features, self.offsets)[None]
-        return self._matrix(self.visits[None], matrices, theta, self.regularization / kappa)
+        return self.matrix(self.visits[None], matrices, theta, self.regularization / kappa)
 
     def minimise(self, start: Array) -> tuple[Array, Array]:
         """The MLE, and the most by which the last Newton step changed a difference of logits."""
@@ -101,7 +110,9 @@ class Counts(NamedTuple):
 
         return damped_newton(improve, start)
 
-    def _matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
+    def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
+        """ridge·𝔸 + Σ weight·matrix over each block's pairs, [b, b, G, T]."""
         size = len(theta)
         flat = self.summed(weights, matrices.reshape(len(weights), -1, *matrices.shape[3:]), theta)
-        return flat.reshape(size, size, *flat.shape[1:]) + identity(size, theta.ndim - 1) * ridge
+        penalty = identity(size, theta.ndim - 1) if self.penalty is None else self.penalty
+        return flat.reshape(size, size, *flat.shape[1:]) + penalty * ridge

@@ -55,6 +55,11 @@ def softmax(theta: Array, features: Array, offsets: Array) -> Array:
     return weights / total(weights)
 
 
+def log_softmax(theta: Array, features: Array, offsets: Array) -> Array:
+    logits = _shifted_logits(theta, features, offsets)
+    return logits - jnp.log(total(jnp.exp(logits)))
+
+
 def mean_feature(weights: Array, features: Array) -> Array:
     """Σ_u w_u φ_u, [d, ...]."""
     return dot(weights[:, None], features)
@@ -119,8 +124,7 @@ def log_probabilities(
     >>> print(jnp.exp(log_probabilities([0.0], [[1.0], [2.0], [3.0]], mask=[True, True, False])))
     [0.5 0.5 0. ]
     """
-    logits = _shifted_logits(*checked_inputs(theta, features, mask, offsets))
-    return logits - jnp.log(total(jnp.exp(logits)))
+    return log_softmax(*checked_inputs(theta, features, mask, offsets))
 
 
 @jax.jit

@@ -1,5 +1,7 @@
 """Linear algebra on many small matrices: matrix axes first, batch axes last."""
 
+from functools import reduce
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -28,6 +30,31 @@ def matvec(matrix: Array, vector: Array) -> Array:
     if len(vector) > 2 * LONGEST_UNROLLED:
         return jnp.einsum("mn...,n...->m...", matrix, vector, precision="highest")
     return computed_once(add_all(matrix[:, j] * vector[j] for j in range(len(vector))))
+
+
+def transposed(matrix: Array) -> Array:
+    return matrix.swapaxes(0, 1)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """[m, k, ...] times [k, n, ...]."""
+    if len(right) > 2 * LONGEST_UNROLLED:
+        return jnp.einsum("mk...,kn...->mn...", left, right, precision="highest")
+    return computed_once(add_all(left[:, j, None] * right[j] for j in range(len(right))))
+
+
+def sandwich(outer: Array, middle: Array) -> Array:
+    """outer·middle·outerᵀ."""
+    return matmul(matmul(outer, middle), transposed(outer))
+
+
+def inner(x: Array, y: Array, rank: int) -> Array:
+    """Σ x·y over the first `rank` axes."""
+    return reduce(lambda part, _: total(part), range(rank - 1), dot(x, y))
+
+
+def log_determinant(triangular: Array) -> Array:
+    return total(jnp.log(jnp.moveaxis(jnp.diagonal(triangular), -1, 0)))
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -90,7 +117,7 @@ def squared_norm(coordinates: list[Array]) -> Array:
 
 def block_dot(x: Array, y: Array) -> Array:
     """The inner product of two [b, G, ...] vectors, each stored as G blocks of b coordinates."""
-    return total(dot(x, y))
+    return inner(x, y, 2)
 
 
 def compensated_add(value: Array, lost: Array, increment: Array) -> tuple[Array, Array]:

@@ -1,5 +1,18 @@
 """What a learner may know about an MDP. No true parameter lives here."""
 
-from mnljax.models.finite import FiniteModel, Trajectory
+from mnljax.models.factored import FactoredModel
+from mnljax.models.finite import FiniteModel
+from mnljax.models.linear_gaussian import LinearGaussianModel
+from mnljax.models.logit import LogitModel
+from mnljax.models.trajectory import Trajectory
 
-__all__ = ["FiniteModel", "Trajectory"]
+Model = LogitModel | LinearGaussianModel
+
+__all__ = [
+    "FactoredModel",
+    "FiniteModel",
+    "LinearGaussianModel",
+    "LogitModel",
+    "Model",
+    "Trajectory",
+]

@@ -1,4 +1,4 @@
-"""Backward induction and policy evaluation in a finite model. Tables are [..., T, N]."""
+"""Backward induction and policy evaluation over finite states. Tables are [..., T, N]."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 from mnljax.kernels.axes import computed_once, dot, largest, take
-from mnljax.models import FiniteModel
+from mnljax.models import LogitModel
 from mnljax.pytree import Node
 
 # (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go [N],
@@ -18,13 +18,15 @@ Backup = Callable[[Any, Array], Any]
 Limits = tuple[float, float] | None
 
 
-def _no_values(model: FiniteModel, tables: Any) -> Array:
+def _no_values(model: LogitModel, tables: Any) -> Array:
     batches = [leaf.shape[leaf.ndim - model.batch_rank :] for leaf in jax.tree.leaves(tables)]
     dtype = jnp.result_type(*jax.tree.leaves(tables))
     return jnp.zeros((model.states, *jnp.broadcast_shapes(*batches)), dtype)
 
 
-def _outcome_values(values: Array, successors: Array, outcome_rewards: Array | None) -> Array:
+def _outcome_values(values: Array, successors: Any, outcome_rewards: Array | None) -> Array:
+    if successors is None:  # the outcomes are the states
+        return values
     following = take(
         jnp.expand_dims(values, range(1, successors.ndim + 2 - values.ndim)), successors
     )
@@ -50,21 +52,21 @@ class Solution(Node):
     def q(self) -> Array:
         return _clipped(self.unclipped, self.limits)
 
-    def outcome_values(self, model: FiniteModel) -> Array:
+    def outcome_values(self, model: LogitModel) -> Array:
         """[U, H, N], each outcome's reward plus the value of its successor at the next stage."""
         values = largest(model.by_action(self.q))
         following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
         by_state = jnp.expand_dims(following.swapaxes(0, 1), 2)
         return _outcome_values(by_state, model.successors, model.outcome_rewards)
 
-    def mean_bonus(self, model: FiniteModel, probabilities: Array) -> Array:
+    def mean_bonus(self, model: LogitModel, probabilities: Array) -> Array:
         """What the backup added to r + PV before clipping, on average, in the user's units."""
         added = self.unclipped - model.rewards - dot(probabilities, self.outcome_values(model))
         return added.mean(axis=(0, 1)) * model.reward_scale
 
 
 def backward_induction(
-    model: FiniteModel,
+    model: LogitModel,
     backup: Backup,
     tables: Any,
     *,
@@ -92,19 +94,45 @@ def backward_induction(
     return Solution(q, details, limits)
 
 
-def solve(model: FiniteModel, probabilities: Array) -> Solution:
+def solve(model: LogitModel, probabilities: Array) -> Solution:
     """Q* under [U, T, N] outcome probabilities."""
-    return backward_induction(model, dot, probabilities)
+    return backward_induction(model, model.expected, probabilities)
 
 
-def evaluate(model: FiniteModel, probabilities: Array, payoffs: Array, policy: Array) -> Array:
+def evaluate(model: LogitModel, probabilities: Array, payoffs: Array, policy: Array) -> Array:
     """The expected sum of [T, N] `payoffs` under an [H, N] policy, from the first state."""
 
     def stage(values: Array, inputs: Any) -> tuple[Array, None]:
         successors, probabilities, payoffs, policy = inputs
-        q = payoffs + dot(probabilities, _outcome_values(values, successors, None))
+        q = payoffs + model.expected(probabilities, _outcome_values(values, successors, None))
         return dot(model.by_action(policy), model.by_action(q)), None
 
     inputs = model.successors, probabilities, payoffs, policy
     values, _ = model.scan_stages(stage, _no_values(model, inputs), inputs, reverse=True)
     return dot(model.initial, values)
+
+
+def sensitivity(model: LogitModel, probabilities: Array, q: Array, policy: Array) -> Array:
+    """The derivative of a policy's value in the [U, T, N] probabilities, given its [H, N] Q.
+
+    Going forwards, each stage's backup is transposed. That turns the chance of each pair into this
+    stage's derivative and the chance of each next state.
+    """
+    values = largest(model.by_action(q))
+    following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+    pooled = probabilities.shape[1] == 1
+
+    def stage(carry: Any, inputs: Any) -> tuple[Any, Array | None]:
+        (reached, summed), (successors, paid, probabilities, following, policy) = carry, inputs
+        _, transposed = jax.vjp(
+            lambda p, values: model.expected(p, _outcome_values(values, successors, paid)),
+            probabilities,
+            following,
+        )
+        derivative, reached = transposed(jnp.repeat(reached, model.actions, axis=0) * policy)
+        return ((reached, summed + derivative), None) if pooled else ((reached, summed), derivative)
+
+    start = jnp.broadcast_to(model.initial, values.shape[1:]), jnp.zeros_like(probabilities[:, 0])
+    inputs = model.successors, model.outcome_rewards, probabilities, following, policy
+    (_, summed), by_stage = model.scan_stages(stage, start, inputs)
+    return summed[:, None] if pooled else by_stage.swapaxes(0, 1)

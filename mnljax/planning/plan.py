@@ -1,10 +1,12 @@
 """From Q-values to the policy that is played."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax.kernels.axes import largest, total
-from mnljax.models import FiniteModel
+from mnljax.models import LogitModel
 from mnljax.pytree import Node
 
 # Q-values this many rounding units apart are tied: the order of a sum must not choose an action.
@@ -12,13 +14,17 @@ _TIE_ULPS = 8
 
 
 class Plan(Node):
-    """What an agent intends for one episode."""
+    """What an agent intends for one episode.
+
+    In a linear-Gaussian model, `policy` is a `LinearPolicy` and `q` is [H, n + 1, n + 1]: each
+    stage's Q-function as a quadratic form in (s, a, 1).
+    """
 
     q: Array  # [H, S, A], in the user's units
-    policy: Array  # [H, S, A], the probability of each action
+    policy: Any  # [H, S, A], the probability of each action
 
 
-def greedy_plan(model: FiniteModel, q: Array) -> Plan:
+def greedy_plan(model: LogitModel, q: Array) -> Plan:
     """Play the best of [H, N] stored Q-values, splitting ties evenly. NaN stays NaN."""
     q = q.reshape(model.horizon, model.states, model.actions, *q.shape[2:])
     best = largest(jnp.moveaxis(q, 2, 0))[:, :, None]

@@ -1,0 +1,142 @@
+"""The agents of Chowdhury, Gopalan and Maillard (2021): each plays the best policy of one θ."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax import planning
+from mnljax.agents.base import Agent
+from mnljax.agents.one_parameter import Choice
+from mnljax.agents.penalised import LeastSquares, PenalisedLikelihood, Penalty
+from mnljax.agents.settings import Setting, resolve
+from mnljax.kernels.runs import across_runs, handles_runs
+from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory, family
+from mnljax.pytree import Node
+
+
+class MixtureRadius(Node):
+    """βₙ = (η/2)·B²_𝔸 + log(2C/δ) (Theorem 1 at δ/2), with the determinant bound for C."""
+
+    delta: Any
+
+    def of(self, model: Model, estimator: Any, state: Any) -> Array:
+        prior = resolve(estimator.regularization, model) / 2 * estimator.squared_bound(model)
+        return prior + estimator.log_volume_ratio(model, state) + jnp.log(2 / self.delta)
+
+
+class ExponentialFamilyAgent(Agent):
+    """Fits the penalised MLE, lets a rule choose a θ near it, and plans as if that were true.
+
+    On a linear-Gaussian model, the first `warm_up` episodes play normal noise instead. That is not
+    in the paper: without it, early choices are unstable and their costs enormous.
+    """
+
+    regularization: Setting  # η
+    penalty: Penalty | None  # 𝔸, if not the model's own
+    radius: Setting | MixtureRadius | None  # βₙ, if the rule needs a confidence set
+    rule: Any
+    warm_up: Setting
+
+    models: ClassVar = LogitModel, LinearGaussianModel
+
+    def check(self, model: Model) -> None:
+        if self.penalty is not None:
+            family.require_size(self.penalty.matrix, model)
+
+    @jax.jit
+    def init(self, model: Model) -> Any:
+        self.check(model)
+        model, estimator = self._view(model)
+        return estimator.init(model)
+
+    @handles_runs
+    @jax.jit
+    def plan(self, key: Array, model: Model, state: Any) -> planning.Plan:
+        offset = self._choose(key, model, state)[0]
+        plan = planning.optimal_plan(self._view(model)[0], state.theta + offset)
+        if not isinstance(model, LinearGaussianModel):
+            return plan
+        warming = state.episodes < resolve(self.warm_up, model)
+        gains = jnp.where(warming, 0, plan.policy.gains)
+        return plan.replace(policy=planning.LinearPolicy(gains, warming * model.noise_scale))
+
+    @handles_runs
+    @jax.jit
+    def update(self, model: Model, state: Any, trajectory: Trajectory) -> Any:
+        model, estimator = self._view(model)
+        return estimator.update(model, state, trajectory)
+
+    @jax.jit
+    def estimate(self, model: Model, state: Any) -> Array:
+        """The penalised MLE θₙ, shaped like `env.theta`."""
+        return self._view(model)[0].unpack(state.theta)
+
+    @jax.jit
+    def chosen_theta(self, key: Array, model: Model, state: Any) -> Array:
+        """The θ that `plan` plans in with this key, shaped like `env.theta`."""
+        return self._view(model)[0].unpack(state.theta + self._choose(key, model, state)[0])
+
+    @jax.jit
+    def divergence(self, model: Model, state: Any, theta: Any) -> Array:
+        """Σ KL(θₙ, θ) + (η/2)‖θ − θₙ‖²_𝔸. The confidence set is where this is within the radius."""
+        model, estimator = self._view(model)
+        offset = model.pack(family.checked_theta(model, theta)) - state.theta
+        return estimator.divergence(model, state).value(offset)
+
+    @jax.jit
+    def confidence_radius(self, model: Model, state: Any) -> Array:
+        """βₙ."""
+        if self.radius is None:
+            raise ValueError("this agent samples, and has no confidence set; use exp_ucrl")
+        if isinstance(self.radius, MixtureRadius):
+            return self.radius.of(*self._view(model), state)
+        return resolve(self.radius, model, state.episodes + 1)
+
+    def constants(self, model: Model, episode: Array | int = 1) -> dict[str, Array]:
+        settings = {"regularization": self.regularization, **self.rule.constants()}
+        if isinstance(self.radius, MixtureRadius):
+            settings["delta"] = self.radius.delta
+        elif self.radius is not None:
+            settings["radius"] = self.radius
+        if isinstance(model, LinearGaussianModel):
+            settings["warm_up"] = self.warm_up
+        return {name: resolve(setting, model, episode) for name, setting in settings.items()}
+
+    @handles_runs
+    def diagnose(self, key: Array, model: Model, state: Any, truth: Array) -> dict[str, Array]:
+        found = across_runs(self._against, model.batch_rank)(model, state, truth)
+        return found | self._choose(key, model, state)[1]
+
+    def working_size(self, model: Model) -> int:
+        dense = 0 if self.penalty is None else model.dim**2 * (model.stage_size + 8)
+        if isinstance(model, LinearGaussianModel):
+            return model.run_size + dense
+        tables = 8 * model.count_shape[1] * model.offsets[:, 0].size
+        return model.run_size + dense + tables + self._view(model)[1].working_size(model)
+
+    def _against(self, model: Model, state: Any, truth: Array) -> dict[str, Array]:
+        theta = model.unpack(truth)
+        errors = jnp.linalg.norm(self.estimate(model, state) - theta, axis=-1)
+        found = {"estimation_error": errors.mean()}
+        if hasattr(state, "residual"):
+            found["estimator_residual"] = state.residual
+        if self.radius is not None:
+            found["confidence_radius"] = radius = self.confidence_radius(model, state)
+            found["covered"] = self.divergence(model, state, theta) <= radius
+        return found
+
+    def _choose(self, key: Array, model: Model, state: Any) -> Choice:
+        radius = None if self.radius is None else self.confidence_radius(model, state)
+        model, estimator = self._view(model)
+        return self.rule.choose(key, model, estimator.divergence(model, state), radius)
+
+    def _view(self, model: Model) -> tuple[Any, Any]:
+        """The model in the form that the estimate is stored in, and its estimator."""
+        if isinstance(model, LinearGaussianModel):
+            return model, LeastSquares(self.regularization, self.penalty)
+        full = self.penalty is not None and self.penalty.matrix.ndim == 2 + model.batch_rank
+        if full and model.parameter_shape[1] > 1:
+            model = across_runs(model.as_one_block, model.batch_rank)()
+        return model, PenalisedLikelihood(self.regularization, penalty=self.penalty)

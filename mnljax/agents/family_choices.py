@@ -1,0 +1,71 @@
+"""The constants of Exp-UCRL and Exp-PSRL: the user's, else the paper's or the tuned ones."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax import validation
+from mnljax.agents.exponential import MixtureRadius
+from mnljax.agents.penalised import Penalty
+from mnljax.agents.tuned import TUNED, Choices
+from mnljax.models import LinearGaussianModel, Model, family
+from mnljax.pytree import Node
+
+
+class PriorWeight(Node):
+    """η = value + observations × what a step reveals, so defaults follow the features' scale."""
+
+    value: Any = 0.0
+    observations: Any = 0.0
+
+    def __call__(self, model: Model, episode: Any) -> Array:
+        if isinstance(model, LinearGaussianModel):
+            information: Any = 1.0
+        elif model.family is None:
+            information = (model.feature_norm * model.feature_scale) ** 2
+        else:
+            information = model.family.information
+        return self.value + self.observations * information
+
+
+class WarmUp(Node):
+    """Whole episodes that hold `steps`·(√m + √n)² steps, and `episodes` more.
+
+    After N steps of noise, a draw of W is off by about (√m + √n)/√N in spectral norm.
+    """
+
+    episodes: Any = 0.0
+    steps: Any = 0.0
+
+    def __call__(self, model: LinearGaussianModel, episode: Any) -> Array:
+        size = sum(length**0.5 for length in model.parameter_shape) ** 2
+        return self.episodes + jnp.ceil(self.steps * size / model.horizon)
+
+
+class FamilyChoices(Choices):
+    def prior(self, regularization: Any, penalty: Any) -> tuple[PriorWeight, Penalty | None]:
+        """The paper leaves η free. It is 1 under its constants, and beside a user's own 𝔸."""
+        if regularization is None and penalty is None and not self.theory:
+            return PriorWeight(observations=TUNED[self.agent]["regularization"]), None
+        weight = validation.number(
+            "regularization", 1 if regularization is None else regularization
+        )
+        if penalty is None:
+            return PriorWeight(weight), None
+        matrix = family.checked_penalty(penalty)
+        xp = validation.array_module(matrix)
+        norm = (matrix if matrix.ndim == 1 else xp.linalg.eigvalsh(matrix)).max()
+        return PriorWeight(weight), Penalty(jnp.asarray(matrix, float), jnp.asarray(norm, float))
+
+    def radius(self, given: Any) -> Any:
+        if given is not None:
+            return validation.number("radius", given, zero=True)
+        if self.theory:
+            return MixtureRadius(self.delta)
+        return TUNED[self.agent]["radius"] * self.log_ratio  # βₙ is a squared distance
+
+    def warm_up(self, given: Any) -> WarmUp:
+        if given is not None:
+            return WarmUp(episodes=validation.number("warm_up", given, zero=True))
+        return WarmUp() if self.theory else WarmUp(steps=TUNED[self.agent]["warm_up"])

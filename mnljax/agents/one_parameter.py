@@ -1,0 +1,67 @@
+"""Rules that choose one θ for the whole MDP. Each gives its offset from θ̂, and some diagnostics."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax import planning
+from mnljax.kernels import ascent, hamiltonian
+from mnljax.kernels.axes import total
+from mnljax.kernels.divergence import Divergence, LogitDivergence
+from mnljax.kernels.runs import random_table
+from mnljax.models import Model
+from mnljax.pytree import Node
+
+Choice = tuple[Array, dict[str, Array]]
+
+
+class JointOptimism(Node):
+    """The θ of the confidence set whose optimal value from the start is highest.
+
+    The problem is not convex. A search with restarts gives a point of the set, so a lower bound.
+    """
+
+    evaluations: int = struct.field(pytree_node=False)
+
+    def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
+        objective = partial(planning.value_and_gradient, model)
+        best = ascent.maximise(key, objective, divergence, radius, self.evaluations)
+        return best.offset, {"planner_residual": best.promise * getattr(model, "reward_scale", 1)}
+
+    def constants(self) -> dict[str, Any]:
+        return {"evaluations": self.evaluations}
+
+
+class LaplaceDraw(Node):
+    """A normal draw with the posterior's mode and curvature: exact only if that is normal."""
+
+    def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
+        normal = random_table(jax.random.normal, key, model.parameter_shape)
+        return divergence.laplace(normal), {}
+
+    def constants(self) -> dict[str, Any]:
+        return {}
+
+
+class PosteriorDraw(Node):
+    """A draw from the posterior: exact if that is normal, and else the end of a fresh chain."""
+
+    steps: int = struct.field(pytree_node=False)
+
+    def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
+        if not isinstance(divergence, LogitDivergence):
+            return LaplaceDraw().choose(key, model, divergence, radius)
+        offset, chances = hamiltonian.sample(key, divergence, self.steps)
+        # A block with no data has its normal prior, and would only flatter the rate.
+        data = divergence.data
+        visits = data.visits * (total((data.offsets > -jnp.inf).astype(int)) > 1)
+        seen = data.summed(visits[None], jnp.ones_like(visits)[None, None], offset)[0] > 0
+        refused = jnp.where(seen, 1 - chances, 0).sum(axis=(0, 1))
+        return offset, {"acceptance_rate": 1 - refused / jnp.maximum(seen.sum(axis=(0, 1)), 1)}
+
+    def constants(self) -> dict[str, Any]:
+        return {"steps": self.steps}

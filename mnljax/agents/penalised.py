@@ -1,0 +1,125 @@
+"""The penalised MLE of Chowdhury et al. (2021), which minimises −Σ log P_θ + (η/2)‖θ‖²_𝔸.
+
+η and 𝔸 are in the user's units. Both estimators give the divergence D around their estimate, and
+the bound on log C that Theorem 1's radius needs.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.agents.mle import LikelihoodEstimate, MaximumLikelihood
+from mnljax.agents.settings import Setting, resolve
+from mnljax.kernels import ridge
+from mnljax.kernels.counts import Counts
+from mnljax.kernels.divergence import GaussianDivergence, LogitDivergence
+from mnljax.kernels.linalg import identity, inverse_cholesky, log_determinant, matmul, transposed
+from mnljax.kernels.runs import handles_runs
+from mnljax.models import LinearGaussianModel, LogitModel, Trajectory
+from mnljax.pytree import Node
+
+
+class Penalty(Node):
+    """A user's own 𝔸."""
+
+    matrix: Array  # [d, d], or [d] for a diagonal
+    norm: Any  # its largest eigenvalue
+
+
+class PenalisedLikelihood(MaximumLikelihood):
+    """For finite and factored models. A full `penalty` needs the model `as_one_block`."""
+
+    penalty: Penalty | None = None
+
+    def likelihood(self, model: LogitModel, state: LikelihoodEstimate) -> Counts:
+        data = super().likelihood(model, state)
+        weight = data.regularization / model.feature_scale**2
+        return data._replace(regularization=weight, penalty=self._blocks(model))
+
+    def divergence(self, model: LogitModel, state: LikelihoodEstimate) -> LogitDivergence:
+        return LogitDivergence.around(self.likelihood(model, state), state.theta)
+
+    def log_volume_ratio(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
+        return self.divergence(model, state).log_volume_ratio(model.largest_variance * model.gram)
+
+    def squared_bound(self, model: LogitModel) -> Array:
+        """B²_𝔸 ≥ ‖θ*‖²_𝔸, with all stages' parameters stacked."""
+        own = 1.0 if model.family is None else model.family.penalty_norm
+        norm = own if self.penalty is None else self.penalty.norm
+        return norm * model.parameter_shape[2] * (model.bound / model.feature_scale) ** 2
+
+    def _blocks(self, model: LogitModel) -> Array | None:
+        if self.penalty is None:
+            return None if model.family is None else jnp.expand_dims(model.family.penalty, 3)
+        matrix = self.penalty.matrix
+        if matrix.ndim == 2 + model.batch_rank:
+            return jnp.expand_dims(matrix, (2, 3))
+        diagonal = jnp.take_along_axis(matrix[:, None], model.coordinates, 0, fill_value=1)
+        return jnp.expand_dims(identity(len(diagonal), diagonal.ndim - 1) * diagonal, 3)
+
+
+class RegressionEstimate(Node):
+    theta: Array  # [m, n]
+    root: Array  # the upper-triangular R of `GaussianDivergence`
+    episodes: Array
+
+
+class LeastSquares(Node):
+    """For linear-Gaussian models, where the penalised MLE is a ridge regression of s′ on z.
+
+    Under the model's own 𝔸, the rows of θ share one n × n matrix, ηI + Σzzᵀ/σ². Any other
+    `penalty` makes it one regression in d coordinates.
+    """
+
+    regularization: Setting
+    penalty: Penalty | None = None
+
+    def init(self, model: LinearGaussianModel) -> RegressionEstimate:
+        root = self._prior_root(model)
+        return RegressionEstimate(jnp.zeros(model.parameter_shape), root, jnp.int32(0))
+
+    @handles_runs
+    def update(
+        self, model: LinearGaussianModel, state: RegressionEstimate, trajectory: Trajectory
+    ) -> RegressionEstimate:
+        # Regressing the residuals keeps rounding in R from reaching the estimate.
+        inputs = jnp.concatenate([trajectory.states[:-1], trajectory.actions], axis=1)
+        residuals = trajectory.states[1:] - matmul(inputs, transposed(state.theta))
+        outputs = matmul(residuals, transposed(model.noise_whitener))
+        if self.penalty is None:
+            inputs = inputs / model.noise_scale
+        else:
+            inputs = model.noise_whitener[:, :, None] * inputs[:, None, None]
+            inputs = inputs.reshape(-1, model.dim, *inputs.shape[4:])
+            outputs = outputs.reshape(-1, 1, *outputs.shape[2:])
+        size, extra = len(state.root), [(0, 0), (0, outputs.shape[1]), *[(0, 0)] * model.batch_rank]
+        factor = ridge.observe(jnp.pad(state.root, extra), jnp.concatenate([inputs, outputs], 1))
+        step = ridge.back_substitute(factor[:, :size], factor[:, size:])
+        theta = state.theta + self.divergence(model, state).as_offset(step)
+        return RegressionEstimate(theta, factor[:, :size], state.episodes + 1)
+
+    def divergence(
+        self, model: LinearGaussianModel, state: RegressionEstimate
+    ) -> GaussianDivergence:
+        inverse = ridge.back_substitute(state.root, identity(len(state.root), model.batch_rank))
+        if self.penalty is not None:
+            return GaussianDivergence(state.theta, state.root, inverse, None, None)
+        rows = model.noise_root / model.noise_scale, model.noise_whitener * model.noise_scale
+        return GaussianDivergence(state.theta, state.root, inverse, *rows)
+
+    def log_volume_ratio(self, model: LinearGaussianModel, state: RegressionEstimate) -> Array:
+        """log C itself, since D is quadratic."""
+        growth = log_determinant(state.root) - log_determinant(self._prior_root(model))
+        return model.dim // len(state.root) * growth
+
+    def squared_bound(self, model: LinearGaussianModel) -> Array:
+        return (model.penalty_norm if self.penalty is None else self.penalty.norm) * model.bound**2
+
+    def _prior_root(self, model: LinearGaussianModel) -> Array:
+        rank, weight = model.batch_rank, resolve(self.regularization, model)
+        if self.penalty is None:
+            return jnp.sqrt(weight) * identity(model.parameter_shape[1], rank)
+        matrix, unit = weight * self.penalty.matrix, identity(model.dim, rank)
+        whitener = inverse_cholesky(matrix if matrix.ndim == 2 + rank else unit * matrix)
+        return ridge.back_substitute(transposed(whitener), unit)

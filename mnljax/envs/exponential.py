@@ -1,0 +1,133 @@
+"""Exponential-family MDPs over finitely many states (Chowdhury, Gopalan and Maillard 2021)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from mnljax import validation
+from mnljax.envs.assembly import Tables, assemble, by_pair, with_stages
+from mnljax.envs.blocks import find_blocks
+from mnljax.envs.finite import FiniteEnv
+from mnljax.models.logit import Family
+
+
+def from_exponential_family(
+    psi: Any,
+    phi: Any,
+    matrices: Any,
+    rewards: Any,
+    theta: Any,
+    horizon: int,
+    *,
+    base: Any = None,
+    bound: Any = None,
+    initial_state: Any = 0,
+) -> FiniteEnv:
+    """An MDP with P(s′ | s, a) ∝ h(s′, s, a)·exp(Σᵢ θᵢ·ψ(s′)ᵀAᵢφ(s, a)).
+
+    It is the MNL model with features ψᵀAᵢφ and offsets log h, so every agent runs on it.
+
+    Args:
+        psi: [S, p].
+        phi: [S, A, q].
+        matrices: [d, p, q], the Aᵢ. They must be linearly independent.
+        base: h, as [S] over the next state or as [S, A, S] with the next state last; 1 by default.
+            A state whose h is 0 cannot follow.
+        rewards, theta, horizon, bound, initial_state: as in `from_arrays`.
+    """
+    horizon = validation.count("horizon", horizon)
+    psi, phi, matrices = _checked_statistics(psi, phi, matrices)
+    (states, actions, _), dim = phi.shape, len(matrices)
+    base = _checked_base(base, states, actions)
+    rewards = validation.staged("rewards", rewards, "S, A", (states, actions), horizon)
+    validation.require_finite("rewards", rewards)
+    theta = validation.staged("theta", theta, "d", (dim,), horizon)
+    xp = validation.array_module(psi, phi, matrices, base)
+    flat = matrices.reshape(dim, -1)
+    penalty = flat @ flat.T
+    _require_independent(penalty)
+
+    reachable = np.ones(base.shape, bool) if validation.is_traced(base) else base > 0
+    successors = np.argsort(~reachable, axis=-1, kind="stable")[..., : reachable.sum(-1).max()]
+    mask, outcomes = np.take_along_axis(reachable, successors, -1), successors.shape[-1]
+    offsets = xp.log(xp.where(mask, xp.take_along_axis(base, successors, -1), 1))
+    offsets -= xp.where(mask, offsets, -np.inf).max(-1, keepdims=True)  # h has any scale
+    roots = xp.einsum("ipq,saq->sapi", matrices, phi, optimize=True)  # G = rootsᵀ·roots
+    features = xp.asarray(psi)[successors] @ roots * mask[..., None]
+    validation.require_finite("the features ψᵀAφ", features)
+
+    # 𝔸 and G must be block-diagonal too, so their patterns join that of the features.
+    blocks = find_blocks(xp.concatenate([features, roots], axis=2)[None], links=penalty != 0)
+    features, roots = blocks.features[..., :outcomes, :], blocks.features[..., outcomes:, :]
+    tables = Tables(mask[None], successors[None], offsets[None], with_stages(rewards, 2), None)
+    blocks = blocks._replace(features=features)
+    env = assemble(blocks, tables, theta, horizon, bound, initial_state)
+
+    own, padding = np.minimum(blocks.coordinates, dim - 1), blocks.coordinates == dim
+    unused = padding[:, :, None] | padding[:, None]
+    by_block = xp.where(unused, np.eye(own.shape[1]), penalty[own[:, :, None], own[:, None]])
+    chances = xp.where(mask, xp.exp(offsets), 0)[..., None]
+    chances /= chances.sum(-2, keepdims=True)
+    centred = features - (chances * features).sum(-2, keepdims=True)
+    spread = (chances * centred * (centred @ xp.linalg.inv(by_block)[blocks.block])).sum((-2, -1))
+    information = spread.sum() / max((mask.sum(-1) > 1).sum(), 1)
+    roots = roots / env.model.feature_scale
+    family = Family(
+        penalty=jnp.asarray(xp.moveaxis(by_block, 0, -1), float),
+        penalty_norm=jnp.asarray(xp.linalg.eigvalsh(penalty)[-1], float),
+        gram=by_pair(jnp.einsum("...pi,...pj->...ij", roots, roots, precision="highest")),
+        largest_variance=jnp.asarray(_largest_variance(psi), float),
+        information=jnp.asarray(xp.where(information > 0, information, 1), float),
+    )
+    model = env.model.replace(family=family)
+    if reachable.all():  # one row of successors serves every pair
+        model = model.replace(successors=model.successors[..., :1])
+    return env.replace(model=model)
+
+
+def _checked_statistics(psi: Any, phi: Any, matrices: Any) -> tuple[Any, Any, Any]:
+    phi, matrices = validation.real_array("phi", phi), validation.real_array("matrices", matrices)
+    for name, array, axes in ("phi", phi, "S, A, q"), ("matrices", matrices, "d, p, q"):
+        if array.ndim != 3 or not array.size:
+            raise ValueError(f"{name} has shape {array.shape}; pass [{axes}], with no empty axis")
+    return (
+        validation.shaped("psi", psi, (len(phi), matrices.shape[1]), "S, p"),
+        validation.shaped("phi", phi, (*phi.shape[:2], matrices.shape[2]), "S, A, q"),
+        validation.shaped("matrices", matrices, matrices.shape),
+    )
+
+
+def _checked_base(base: Any, states: int, actions: int) -> Any:
+    shape = states, actions, states
+    base = validation.real_array("base", np.ones(states) if base is None else base)
+    if base.shape not in (shape, (states,)):
+        raise ValueError(
+            f"base has shape {base.shape}; pass [S] = {(states,)} or [S, A, S] = {shape}"
+        )
+    fix = "is {}; pass h itself, finite and not negative, and not its logarithm"
+    validation.require("base", (base >= 0) & (base < np.inf), base, fix)
+    fix = "is 0 for every next state; give at least one a positive weight"
+    validation.require("base", base.any(-1), base.any(-1), fix)
+    return validation.array_module(base).broadcast_to(base, shape)
+
+
+def _require_independent(penalty: Any) -> None:
+    """𝔸 is the Gram matrix of the Aᵢ, so it is positive definite just when they are independent."""
+    try:
+        validation.definite("𝔸", penalty, len(penalty))
+    except ValueError:
+        norms = np.sqrt(np.diag(penalty))
+        units = np.where(norms > 0, norms, 1)
+        null = np.linalg.eigh(penalty / np.outer(units, units))[1][:, 0]
+        raise ValueError(
+            f"matrices {np.flatnonzero(abs(null) > 1e-3).tolist()} are linearly dependent, or "
+            "nearly so, and θ cannot be identified; drop one of them"
+        ) from None
+
+
+def _largest_variance(psi: Any) -> Any:
+    """A β for every θ: no distribution over the ψ has a variance above (their diameter/2)²."""
+    centred = psi - psi.mean(axis=0)
+    squared = (centred**2).sum(-1)
+    return (squared[:, None] + squared - 2 * centred @ centred.T).max() / 4

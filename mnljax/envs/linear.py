@@ -1,0 +1,96 @@
+"""A linear-Gaussian system with quadratic costs: sampling and exact values."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax import validation
+from mnljax.envs.norms import checked_bound
+from mnljax.kernels.axes import dot
+from mnljax.kernels.linalg import identity, inner, matvec, sandwich
+from mnljax.kernels.runs import random_table
+from mnljax.models import LinearGaussianModel, Trajectory
+from mnljax.planning import LinearPolicy, riccati
+from mnljax.pytree import Node
+
+
+class LinearDynamics(Node):
+    """An environment's optimal control, computed once for all episodes."""
+
+    model: LinearGaussianModel
+    best: riccati.Regulator
+    parameter: Array  # [m, n]
+
+    @property
+    def optimal_value(self) -> Array:
+        return -self.best.cost
+
+    def regret(self, policy: LinearPolicy) -> Array:
+        """V* − V^π, as the expected cost of straying from the best action: never negative."""
+        moments = riccati.second_moments(self.model, self.parameter, policy)
+        jitter = policy.noise**2 * identity(self.model.action_dim, self.model.batch_rank)
+
+        def gap(error: Array, moment: Array, curvature: Array) -> Array:
+            return inner(curvature, sandwich(error, moment) + jitter, 2)
+
+        errors = policy.gains - self.best.gains
+        return jax.vmap(gap)(errors, moments, self.best.curvature).sum(axis=0)
+
+    def value(self, policy: LinearPolicy) -> Array:
+        return self.optimal_value - self.regret(policy)
+
+    def rollout(self, key: Array, policy: LinearPolicy) -> Trajectory:
+        model, size = self.model, self.model.state_dim
+        draws = random_table(jax.random.normal, key, (model.horizon, model.parameter_shape[1]))
+
+        def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Any]:
+            gain, draw = inputs
+            action = matvec(gain, state) + policy.noise * draw[size:]
+            cost = dot(state, matvec(model.state_cost, state))
+            cost += dot(action, matvec(model.action_cost, action))
+            mean = matvec(self.parameter, jnp.concatenate([state, action]))
+            following = mean + matvec(model.noise_root, draw[:size])
+            return following, (following, action, -cost)
+
+        first = jnp.broadcast_to(model.initial, (size, *key.shape))
+        _, (states, actions, rewards) = jax.lax.scan(step, first, (policy.gains, draws))
+        return Trajectory(jnp.concatenate([first[None], states]), actions, states, rewards)
+
+
+class LinearQuadraticEnv(Node):
+    """The linear-quadratic regulator. Rewards are the costs with a minus sign."""
+
+    model: LinearGaussianModel
+    parameter: Array  # [m, n], W = [A B]
+
+    @property
+    def theta(self) -> Array:
+        """[d], the entries of [A B] row by row."""
+        return self.model.unpack(self.parameter)
+
+    @property
+    def bound(self) -> Array:
+        return self.model.bound
+
+    def with_theta(self, theta: Any, bound: Any = None) -> "LinearQuadraticEnv":
+        """The same model with another true θ. `bound` has the default that it has everywhere."""
+        theta = validation.shaped("theta", theta, self.theta.shape)
+        model = self.model.replace(bound=checked_bound(bound, theta))
+        return LinearQuadraticEnv(model, model.pack(jnp.asarray(theta)))
+
+    def dynamics(self) -> LinearDynamics:
+        best = riccati.regulate(self.model, self.parameter)
+        return LinearDynamics(self.model, best, self.parameter)
+
+    def checked_policy(self, policy: Any) -> LinearPolicy:
+        """A user's policy, or bare gains of shape [H, k, m] or [k, m], or a `ValueError`."""
+        gains, noise = (
+            (policy.gains, policy.noise) if isinstance(policy, LinearPolicy) else (policy, 0)
+        )
+        horizon, shape = self.model.horizon, (self.model.action_dim, self.model.state_dim)
+        gains = validation.staged("policy", gains, "k, m", shape, horizon)
+        validation.require_finite("policy", gains)
+        noise = validation.number("policy.noise", noise, zero=True)
+        return LinearPolicy(jnp.broadcast_to(gains, (horizon, *shape)), jnp.asarray(noise))

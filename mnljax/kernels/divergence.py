@@ -1,0 +1,155 @@
+"""D(Δ) = Σ KL(θ̂, θ̂ + Δ) + (η/2)‖Δ‖²_𝔸 around the penalised MLE θ̂ (Chowdhury et al. 2021).
+
+D equals L(θ̂ + Δ) − L(θ̂). Its sublevel sets are Theorem 1's confidence sets, and exp(−D) is the
+posterior. It is summed from KL divergences because that difference cancels in float32.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.kernels.axes import computed_once, dot, largest, total
+from mnljax.kernels.counts import Counts, per_pair
+from mnljax.kernels.likelihood import log_softmax
+from mnljax.kernels.linalg import (
+    inner,
+    inverse_cholesky,
+    log_determinant,
+    matmul,
+    matvec,
+    solve,
+    transposed,
+)
+
+# Below this, five terms of the series of eˣ − 1 − x are as accurate as float32 allows.
+_SMALL_SHIFT = 0.2
+
+
+def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, Array]:
+    """KL(p ‖ q) and q, where q has p's [U, ...] logits plus `shifts`. Accurate at every size."""
+    x = computed_once(shifts - dot(p, shifts))
+    peak = computed_once(jnp.maximum(largest(log_p + x) - 1, 0))
+    weights = computed_once(jnp.exp(log_p + x - peak))
+    series = x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720))))
+    small = jnp.abs(x) < (_SMALL_SHIFT if x.dtype == jnp.float32 else _SMALL_SHIFT / 20)
+    excess = total(jnp.where(small, p * series, weights - p * (1 + x)))
+    mass = computed_once(total(weights))
+    return peak + jnp.log1p(jnp.where(peak > 0, mass - 1, excess)), weights / mass
+
+
+class Quadratic(NamedTuple):
+    """D near some Δ, as least + ½‖Δ′ − centre‖² in the norm of its Hessian there."""
+
+    least: Array
+    centre: Array
+    solve: Callable[[Array], Array]  # multiplies by the inverse of that Hessian
+
+
+class Divergence(Protocol):
+    @property
+    def theta(self) -> Array:
+        """θ̂."""
+
+    def inner(self, x: Array, y: Array) -> Array:
+        """The inner product of two arrays shaped like θ."""
+
+    def value(self, offset: Array) -> Array:
+        """D(Δ)."""
+
+    def near(self, offset: Array) -> Quadratic: ...
+
+    def laplace(self, normal: Array) -> Array:
+        """Standard normal numbers as a Δ whose precision is the Hessian at θ̂."""
+
+
+class LogitDivergence(NamedTuple):
+    """D for multinomial-logit data. It is a sum over the blocks and stages of θ."""
+
+    data: Counts
+    theta: Array  # [b, G, T]
+    log_p: Array  # [U, T, N], at θ̂
+    p: Array
+    whitener: Array  # [b, b, G, T], of the Hessian at θ̂
+
+    @classmethod
+    def around(cls, data: Counts, theta: Array) -> "LogitDivergence":
+        log_p = computed_once(log_softmax(per_pair(theta, data.block), data.features, data.offsets))
+        p = computed_once(jnp.exp(log_p))
+        return cls(data, theta, log_p, p, inverse_cholesky(data.hessian(theta, p)))
+
+    def inner(self, x: Array, y: Array) -> Array:
+        return inner(x, y, 3)
+
+    def by_block(self, offset: Array) -> tuple[Array, Array, Array]:
+        """Each block's share of D, [G, T]; the gradient; and the probabilities at θ̂ + Δ."""
+        data, pull = self.data, self.data.pull(offset)
+        shifts = matvec(data.features, per_pair(offset, data.block))
+        kl, probabilities = kl_and_probabilities(self.log_p, self.p, shifts)
+        summed = data.summed(data.visits[None], kl[None, None], offset)[0]
+        surplus = computed_once(data.visits * (probabilities - self.p))
+        gradient = data.summed(surplus, data.features, offset) + pull
+        return summed + dot(offset, pull) / 2, gradient, probabilities
+
+    def value(self, offset: Array) -> Array:
+        return total(total(self.by_block(offset)[0]))
+
+    def near(self, offset: Array) -> Quadratic:
+        shares, gradient, probabilities = self.by_block(offset)
+        whitener = inverse_cholesky(self.data.hessian(offset, computed_once(probabilities)))
+        step = solve(whitener, gradient)
+        least = total(total(shares)) - self.inner(gradient, step) / 2
+        return Quadratic(least, offset - step, lambda vector: solve(whitener, vector))
+
+    def laplace(self, normal: Array) -> Array:
+        return matvec(transposed(self.whitener), normal)
+
+    def log_volume_ratio(self, curvature: Array) -> Array:
+        """½·logdet(I + (η𝔸)⁻¹·Σ curvature): above log C if no pair's Hessian exceeds its own."""
+        data = self.data
+        prior, posterior = (
+            inverse_cholesky(data.matrix(visits, curvature[None], self.theta, data.regularization))
+            for visits in (jnp.zeros_like(data.visits[None]), data.visits[None])
+        )
+        return total(total(log_determinant(prior) - log_determinant(posterior)))
+
+
+class GaussianDivergence(NamedTuple):
+    """D for linear-Gaussian data: ½‖R·Δ′‖², where Δ′ is Δ laid out as the regression's weights."""
+
+    theta: Array  # [m, n]
+    root: Array  # [r, r], R
+    inverse_root: Array
+    # Δ = row_scale·Δ′ᵀ and its inverse, if the rows of θ share R. Else Δ′ is Δ as one column.
+    row_scale: Array | None
+    row_whitener: Array | None
+
+    def inner(self, x: Array, y: Array) -> Array:
+        return inner(x, y, 2)
+
+    def as_offset(self, weights: Array) -> Array:
+        if self.row_scale is None:
+            return weights.reshape(*self.theta.shape[:2], *weights.shape[2:])
+        return matmul(self.row_scale, transposed(weights))
+
+    def value(self, offset: Array) -> Array:
+        whitened = matmul(self.root, self._as_columns(self.row_whitener, offset))
+        return self.inner(whitened, whitened) / 2
+
+    def near(self, offset: Array) -> Quadratic:
+        def solve(vector: Array) -> Array:
+            scale = None if self.row_scale is None else transposed(self.row_scale)
+            whitened = matmul(transposed(self.inverse_root), self._as_columns(scale, vector))
+            return self.as_offset(matmul(self.inverse_root, whitened))
+
+        return Quadratic(jnp.zeros(()), jnp.zeros_like(offset), solve)
+
+    def laplace(self, normal: Array) -> Array:
+        columns = normal.reshape(len(self.root), -1, *normal.shape[2:])
+        return self.as_offset(matmul(self.inverse_root, columns))
+
+    def _as_columns(self, by_row: Array | None, offset: Array) -> Array:
+        if by_row is None:
+            return offset.reshape(-1, 1, *offset.shape[2:])
+        return transposed(matmul(by_row, offset))

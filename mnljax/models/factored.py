@@ -1,0 +1,116 @@
+"""What a learner knows about a factored MDP."""
+
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from mnljax.kernels.axes import computed_once, dot, sample, take, total
+from mnljax.models.logit import LogitModel
+
+
+class Structure(NamedTuple):
+    """Which factor depends on what. States count through the factors' values, the last fastest."""
+
+    sizes: tuple[int, ...]  # how many values each factor has
+    parents: tuple[tuple[int, ...], ...]
+    local_actions: tuple[tuple[int, ...], ...]  # [F][A], what each action is to each factor
+
+    def table_shape(self, factor: int) -> tuple[int, ...]:
+        """The axes of a factor's own pairs: its parents' values, then its local actions."""
+        parents = (self.sizes[parent] for parent in self.parents[factor])
+        return *parents, max(self.local_actions[factor]) + 1
+
+    def starts(self) -> np.ndarray:
+        """[F + 1], where each factor's pairs begin among those of all factors."""
+        return np.cumsum([0, *(math.prod(self.table_shape(i)) for i in range(len(self.sizes)))])
+
+    def strides(self) -> list[int]:
+        return [math.prod(self.sizes[i + 1 :]) for i in range(len(self.sizes))]
+
+    def elimination(self) -> dict[int, int]:
+        """The factors in a greedy order for summing out, with the size of each partial sum."""
+        left, known, order = set(range(len(self.sizes))), set[int](), {}
+        while left:
+            sizes = {
+                i: math.prod(self.sizes[j] for j in [*left - {i}, *known.union(self.parents[i])])
+                for i in sorted(left)
+            }
+            best = min(sizes, key=sizes.__getitem__)
+            order[best] = sizes[best] * len(self.local_actions[0])
+            left.remove(best)
+            known.update(self.parents[best])
+        return order
+
+
+class FactoredModel(LogitModel):
+    """Each factor of the state moves on its own, given its parents' values and its local action.
+
+    The N of `features`, `offsets`, `block` and the counts is the number of the factors' own pairs,
+    so learning never touches the joint states. Only `rewards`, `initial` and plans do.
+    """
+
+    structure: Structure = struct.field(pytree_node=False)
+
+    kind: ClassVar = "factored"
+
+    @property
+    def factors(self) -> int:
+        return len(self.structure.sizes)
+
+    @property
+    def stage_size(self) -> int:
+        return 2 * max(*self.structure.elimination().values(), self.states * self.actions)
+
+    def chosen(self, outcome: Array) -> Array:
+        sizes, strides = self.structure.sizes, self.structure.strides()
+        return outcome // _by_factor(strides, outcome) % _by_factor(sizes, outcome)
+
+    def choices(self, state: Array, action: Array) -> Array:
+        structure = self.structure
+        weights = np.zeros((self.factors, self.factors), int)  # [parent, child]
+        for child, parents in enumerate(structure.parents):
+            shape = structure.table_shape(child)
+            weights[parents, child] = [math.prod(shape[i + 1 :]) for i in range(len(parents))]
+        first = structure.starts()[:-1, None] + np.array(structure.local_actions)
+        by_parents = dot(_by_factor(weights, state), self.chosen(state)[:, None])
+        return jnp.asarray(first)[:, action] + by_parents
+
+    def step(self, stage: Any, state: Array, action: Array, draws: Array) -> tuple[Array, Array]:
+        probabilities = take(stage[0][:, :, None], self.choices(state, action), 1)
+        following = total(
+            sample(probabilities, draws) * _by_factor(self.structure.strides(), state)
+        )
+        return following, following
+
+    def expected(self, probabilities: Array, values: Array) -> Array:
+        """Sums the factors' next values out one by one, so the cost is far below S² a stage."""
+        sizes, order, batch = self.structure.sizes, self.structure.elimination(), values.shape[1:]
+        table = jnp.moveaxis(values.reshape(*sizes, *batch), list(order), range(self.factors))
+        # Axes: the next values still to sum, each factor's present value, the action.
+        table = table.reshape(-1, *(1,) * (self.factors + 1), *batch)
+        for factor in order:
+            own = self.factor_table(probabilities, factor)[:, None]
+            table = computed_once(dot(own, table.reshape(sizes[factor], -1, *table.shape[1:])))
+        batch = table.shape[self.factors + 2 :]
+        return jnp.broadcast_to(table[0], (*sizes, self.actions, *batch)).reshape(-1, *batch)
+
+    def factor_table(self, probabilities: Array, factor: int) -> Array:
+        """[next value, each factor's value, action], with length 1 for those that are no parent."""
+        structure = self.structure
+        parents, (start, stop) = structure.parents[factor], structure.starts()[factor : factor + 2]
+        own = probabilities[: structure.sizes[factor], start:stop]
+        own = own.reshape(len(own), *structure.table_shape(factor), *own.shape[2:])
+        own = jnp.take(
+            own, np.array(structure.local_actions[factor]), len(parents) + 1, mode="clip"
+        )
+        own = jnp.moveaxis(own, (1 + np.argsort(parents)).tolist(), range(1, len(parents) + 1))
+        return jnp.expand_dims(own, [1 + i for i in range(self.factors) if i not in parents])
+
+
+def _by_factor(constants: Any, like: Array) -> Array:
+    """Constants with a first axis of factors, ready to broadcast against a batch of states."""
+    return jnp.asarray(constants).reshape(*np.shape(constants), *(1,) * jnp.ndim(like))

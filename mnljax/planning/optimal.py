@@ -1,0 +1,29 @@
+"""The best plan under one stored θ and how its value depends on θ, for every kind of model."""
+
+from jax import Array
+
+from mnljax.kernels.axes import computed_once, dot, largest
+from mnljax.kernels.counts import block_sums
+from mnljax.models import LinearGaussianModel, Model
+from mnljax.planning import backward, riccati
+from mnljax.planning.plan import Plan, greedy_plan
+
+
+def optimal_plan(model: Model, theta: Array) -> Plan:
+    if isinstance(model, LinearGaussianModel):
+        return riccati.linear_plan(model, theta)
+    return greedy_plan(model, backward.solve(model, computed_once(model.probabilities(theta))).q)
+
+
+def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
+    """V*(θ) from the start, in stored units, and its gradient with the best policy held fixed."""
+    if isinstance(model, LinearGaussianModel):
+        regulator = riccati.regulate(model, theta)
+        return -regulator.cost, -riccati.cost_gradient(model, theta, regulator)
+    probabilities = computed_once(model.probabilities(theta))
+    q = backward.solve(model, probabilities).q
+    policy = greedy_plan(model, q).policy.reshape(q.shape)
+    slopes = backward.sensitivity(model, probabilities, q, policy)
+    by_logit = computed_once(probabilities * (slopes - dot(probabilities, slopes)))
+    value = dot(model.initial, largest(model.by_action(q[0])))
+    return value, block_sums(by_logit, model.features, model.block, theta.shape)
