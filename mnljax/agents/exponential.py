@@ -95,7 +95,7 @@ class ExponentialFamilyAgent(Agent):
         return resolve(self.radius, model, state.episodes + 1)
 
     def constants(self, model: Model, episode: Array | int = 1) -> dict[str, Array]:
-        settings = {"regularization": self.regularization, **self.rule.constants()}
+        settings = {"regularization": self.regularization, **self.rule.constants(model)}
         if isinstance(self.radius, MixtureRadius):
             settings["delta"] = self.radius.delta
         elif self.radius is not None:

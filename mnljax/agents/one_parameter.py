@@ -13,10 +13,13 @@ from mnljax.kernels import ascent, hamiltonian
 from mnljax.kernels.axes import total
 from mnljax.kernels.divergence import Divergence, LogitDivergence
 from mnljax.kernels.runs import random_table
-from mnljax.models import Model
+from mnljax.models import LogitModel, Model
 from mnljax.pytree import Node
 
 Choice = tuple[Array, dict[str, Array]]
+
+# By default a search gets more evaluations where they are cheap: this many table entries in all.
+_SEARCH_WORK, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 2**16, 48, 256
 
 
 class JointOptimism(Node):
@@ -25,15 +28,19 @@ class JointOptimism(Node):
     The problem is not convex. A search with restarts gives a point of the set, so a lower bound.
     """
 
-    evaluations: int = struct.field(pytree_node=False)
+    evaluations: int | None = struct.field(pytree_node=False)
 
     def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
         objective = partial(planning.value_and_gradient, model)
-        best = ascent.maximise(key, objective, divergence, radius, self.evaluations)
+        best = ascent.maximise(key, objective, divergence, radius, self._budget(model))
         return best.offset, {"planner_residual": best.promise * getattr(model, "reward_scale", 1)}
 
-    def constants(self) -> dict[str, Any]:
-        return {"evaluations": self.evaluations}
+    def constants(self, model: Model) -> dict[str, Any]:
+        return {"evaluations": self._budget(model)}
+
+    def _budget(self, model: Model) -> int:
+        affordable = _SEARCH_WORK // (model.horizon * model.stage_size)
+        return self.evaluations or min(max(affordable, _FEWEST_EVALUATIONS), _MOST_EVALUATIONS)
 
 
 class LaplaceDraw(Node):
@@ -43,19 +50,19 @@ class LaplaceDraw(Node):
         normal = random_table(jax.random.normal, key, model.parameter_shape)
         return divergence.laplace(normal), {}
 
-    def constants(self) -> dict[str, Any]:
+    def constants(self, model: Model) -> dict[str, Any]:
         return {}
 
 
 class PosteriorDraw(Node):
     """A draw from the posterior: exact if that is normal, and else the end of a fresh chain."""
 
-    steps: int = struct.field(pytree_node=False)
+    steps: int | None = struct.field(pytree_node=False)
 
     def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
         if not isinstance(divergence, LogitDivergence):
             return LaplaceDraw().choose(key, model, divergence, radius)
-        offset, chances = hamiltonian.sample(key, divergence, self.steps)
+        offset, chances = hamiltonian.sample(key, divergence, self._steps(model))
         # A block with no data has its normal prior, and would only flatter the rate.
         data = divergence.data
         visits = data.visits * (total((data.offsets > -jnp.inf).astype(int)) > 1)
@@ -63,5 +70,8 @@ class PosteriorDraw(Node):
         refused = jnp.where(seen, 1 - chances, 0).sum(axis=(0, 1))
         return offset, {"acceptance_rate": 1 - refused / jnp.maximum(seen.sum(axis=(0, 1)), 1)}
 
-    def constants(self) -> dict[str, Any]:
-        return {"steps": self.steps}
+    def constants(self, model: Model) -> dict[str, Any]:
+        return {"steps": self._steps(model)} if isinstance(model, LogitModel) else {}
+
+    def _steps(self, model: Model) -> int:
+        return self.steps or 10 + model.parameter_shape[0] // 3

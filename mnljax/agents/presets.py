@@ -137,19 +137,19 @@ def exp_ucrl(
     regularization: Any = None,
     penalty: Any = None,
     delta: Any = None,
-    evaluations: int = 48,
+    evaluations: int | None = None,
     warm_up: Any = None,
 ) -> ExponentialFamilyAgent:
     """Exp-UCRL (Chowdhury et al. 2021): plans in the most optimistic θ of a KL confidence set.
 
     `radius` is βₙ, in nats. `regularization` is η and `penalty` is 𝔸, as [d, d] or its diagonal.
-    The search for that θ solves the MDP `evaluations` times an episode. `warm_up` counts the
-    episodes of random actions on a linear-Gaussian model.
+    The search for that θ solves the MDP `evaluations` times an episode: by default from 48, in a
+    large MDP, to 256. `warm_up` counts the episodes of random actions on a linear-Gaussian model.
     """
     choose = FamilyChoices("exp_ucrl", constants, delta)
-    rule = JointOptimism(validation.count("evaluations", evaluations, least=2))
+    budget = None if evaluations is None else validation.count("evaluations", evaluations)
     prior, radius = choose.prior(regularization, penalty), choose.radius(radius)
-    return ExponentialFamilyAgent(*prior, radius, rule, choose.warm_up(warm_up))
+    return ExponentialFamilyAgent(*prior, radius, JointOptimism(budget), choose.warm_up(warm_up))
 
 
 def exp_psrl(
@@ -158,17 +158,19 @@ def exp_psrl(
     regularization: Any = None,
     penalty: Any = None,
     sampler: str = "metropolis",
-    steps: int = 12,
+    steps: int | None = None,
     warm_up: Any = None,
 ) -> ExponentialFamilyAgent:
     """Exp-PSRL (Chowdhury et al. 2021): plans in one draw from the posterior of N(0, (η𝔸)⁻¹).
 
     The draw is exact on a linear-Gaussian model. Elsewhere it ends a "metropolis" chain of `steps`
-    transitions, or is the cheaper "laplace" approximation. The rest is as in `exp_ucrl`.
+    transitions, by default 10 and one more for every 3 coordinates in a block of θ, or is the
+    cheaper "laplace" approximation. The rest is as in `exp_ucrl`.
     """
     choose = FamilyChoices("exp_psrl", constants)
     exact = validation.choice("sampler", sampler, ("metropolis", "laplace")) == "metropolis"
-    rule = PosteriorDraw(validation.count("steps", steps)) if exact else LaplaceDraw()
+    steps = None if steps is None else validation.count("steps", steps)
+    rule = PosteriorDraw(steps) if exact else LaplaceDraw()
     prior = choose.prior(regularization, penalty)
     return ExponentialFamilyAgent(*prior, None, rule, choose.warm_up(warm_up))
 

@@ -10,18 +10,19 @@ from jax import Array
 from mnljax.kernels.divergence import Divergence
 from mnljax.kernels.runs import per_key, random_table
 
-# A climb ends once its next step promises less than this share of the value's size.
-_TOLERANCE = 1e-4
-# This share of the budget, at the end, goes to the best climb.
-_POLISH = 0.25
+# As shares of the best value: what a climb must hope to gain on it, and how far it is polished.
+_WORTH_CLIMBING, _WORTH_POLISHING = 3e-4, 2e-6
+# A step this many times the set's width ends, in effect, at the set's best point for the gradient.
+_LONGEST_STEP = 100
 
 
 class Climb(NamedTuple):
     offset: Array  # a Δ of the set
     value: Array
-    target: Array  # the best point of the set, were the function linear and D quadratic
-    promise: Array  # the gain there
-    stride: Array  # the share of the way to the target that is tried next
+    gradient: Array
+    target: Array  # where the next step ends
+    promise: Array  # the most that any step could gain, were the function linear and D quadratic
+    stride: Array  # the share of that step that is tried next
 
 
 def _choose(condition: Array, first: Climb, second: Climb) -> Climb:
@@ -36,9 +37,29 @@ def _inside(divergence: Divergence, radius: Array, offset: Array) -> Array:
     far = divergence.value(offset)
     guess = jnp.where(far > radius, jnp.sqrt(radius / far), 1)
     near = divergence.value(guess * offset)
-    outwards = guess + (1 - guess) * (radius - near) / jnp.maximum(far - near, radius - near)
-    share = jnp.where(near >= radius, guess * radius / near, outwards)
+    outwards = guess + (1 - guess) * (radius - near) / (far - near)
+    share = jnp.where(near > radius, guess * radius / near, outwards)
     return jnp.where(far > radius, share, 1) * offset
+
+
+def _aim(
+    divergence: Divergence, radius: Array, offset: Array, gradient: Array, last: Climb
+) -> tuple[Array, Array]:
+    """The target and promise of a gradient step, projected on the set's local ellipsoid.
+
+    Its length is Barzilai and Borwein's, from how the gradient has turned since the last point.
+    """
+    inner, (level, least, centre, solve) = divergence.inner, divergence.near(offset)
+    direction, room = solve(gradient), 2 * jnp.maximum(radius - least, 0)
+    squared, along = inner(gradient, direction), inner(gradient, offset - centre)
+    longest = jnp.where(squared > 0, _LONGEST_STEP * jnp.sqrt(room) / jnp.sqrt(squared), 0)
+    turn = gradient - last.gradient
+    secant = inner(turn, last.offset - offset) / inner(turn, solve(turn))
+    length = jnp.where((secant > 0) & (secant < longest) & (last.value > -jnp.inf), secant, longest)
+    reach = 2 * (level - least) + length * (2 * along + length * squared)
+    shrink = jnp.where(reach > room, jnp.sqrt(room / reach), 1)
+    target = centre + shrink * (offset - centre + length * direction)
+    return target, jnp.sqrt(room * squared) - along
 
 
 def maximise(
@@ -50,47 +71,41 @@ def maximise(
 ) -> Climb:
     """The best point found with this many evaluations of `objective(θ) -> (value, gradient)`.
 
-    Each climb is a Frank-Wolfe ascent. The first starts from θ̂. Each later one starts along the
-    gradient at a random point, often far outside the set, where other policies are best. A climb
-    that cannot beat the best one is dropped at once. Runs of a batch do not wait for each other.
+    The first climb starts from θ̂. Later ones start from a random point of the set, or along the
+    gradient at one outside it, where quite other policies are best. A climb that cannot beat the
+    best is dropped at once. The second half of the budget polishes the best for as long as that
+    helps. Each run of a batch takes its own course, so none waits for another.
     """
     theta = divergence.theta
     shape = theta.shape[: theta.ndim - key.ndim]
-    polish_from = int(evaluations * (1 - _POLISH))
 
     def evaluate(number: Array, carry: Any) -> Any:
         current, best, fresh = carry
-        normal = random_table(
-            jax.random.normal, per_key(lambda key: jax.random.fold_in(key, number), key), shape
-        )
+        own_key = per_key(lambda key: jax.random.fold_in(key, number), key)
+        normal = random_table(jax.random.normal, own_key, shape)
         probe = divergence.laplace(normal) * jnp.sqrt(2 * radius) * (number > 0)
-        way = current.target - current.offset
-        trial = _inside(divergence, radius, current.offset + current.stride * way)
-        value, gradient = objective(theta + jnp.where(fresh, probe, trial))
+        onwards = current.offset + current.stride * (current.target - current.offset)
+        trial = _inside(divergence, radius, jnp.where(fresh, probe, onwards))
+        outside = fresh & (number % 4 > 1)
+        value, gradient = objective(theta + jnp.where(outside, probe, trial))
 
-        offset = jnp.where(fresh, 0, trial)
-        least, centre, solve = divergence.near(offset)
-        direction = solve(gradient)
-        squared = divergence.inner(gradient, direction)
-        reach = jnp.sqrt(2 * jnp.maximum(radius - least, 0) / jnp.where(squared > 0, squared, 1))
-        target = jnp.where(squared > 0, centre + reach * direction, offset)
-        promise = divergence.inner(gradient, target - offset)
-
-        # The top of the parabola through the last two values, with the slope that was promised.
-        kept = (value - current.value) / (current.stride * current.promise)
-        stride = current.stride * jnp.where(kept > -1, 0.5 / jnp.maximum(1 - kept, 0.125), 0.25)
-        stride = jnp.where(fresh | (current.value == -jnp.inf), 1, jnp.minimum(stride, 1))
-        reached = jnp.where(fresh & (number > 0), -jnp.inf, value)
-        moved = Climb(offset, reached, target, promise, stride)
-        current = _choose(fresh | (value >= current.value), moved, current._replace(stride=stride))
+        last = current._replace(value=jnp.where(fresh, -jnp.inf, current.value))
+        offset, value = jnp.where(outside, 0, trial), jnp.where(outside, -jnp.inf, value)
+        aim = _aim(divergence, radius, offset, gradient, last)
+        moved = Climb(offset, value, gradient, *aim, jnp.ones_like(value))
+        # After a loss, go back to the top of the parabola through both values.
+        kept = (value - last.value) / divergence.inner(last.gradient, trial - last.offset)
+        shorter = last.stride * jnp.where((kept > -4) & (kept < 0), 0.5 / (1 - kept), 0.1)
+        current = _choose(fresh | (value >= last.value), moved, last._replace(stride=shorter))
         best = _choose((current.value >= best.value) | (number == 0), current, best)
 
-        hope = current.value + 2 * current.stride * current.promise
-        going = ~fresh & (hope > best.value + _TOLERANCE * jnp.abs(best.value))
-        going |= fresh & (squared > 0)
-        polishing = number + 1 >= polish_from
-        return _choose(polishing, best, current), best, ~going & ~polishing
+        gain = current.stride * divergence.inner(current.gradient, current.target - current.offset)
+        hopeful = current.value + 1.5 * gain > best.value + _WORTH_CLIMBING * jnp.abs(best.value)
+        rough = best.stride * best.promise > _WORTH_POLISHING * jnp.abs(best.value)
+        polishing = rough & (number >= evaluations // 2)
+        going = hopeful | polishing | (outside & (gain > 0))
+        return _choose(polishing, best, current), best, ~going
 
     origin, zero = jnp.zeros(shape + key.shape), jnp.zeros(key.shape)
-    start = Climb(origin, zero, origin, zero, zero)
+    start = Climb(origin, zero, origin, origin, zero, zero)
     return jax.lax.fori_loop(0, evaluations, evaluate, (start, start, jnp.ones(key.shape, bool)))[1]

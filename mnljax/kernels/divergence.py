@@ -42,6 +42,7 @@ def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, 
 class Quadratic(NamedTuple):
     """D near some Δ, as least + ½‖Δ′ − centre‖² in the norm of its Hessian there."""
 
+    level: Array  # D(Δ)
     least: Array
     centre: Array
     solve: Callable[[Array], Array]  # multiplies by the inverse of that Hessian
@@ -99,8 +100,9 @@ class LogitDivergence(NamedTuple):
         shares, gradient, probabilities = self.by_block(offset)
         whitener = inverse_cholesky(self.data.hessian(offset, computed_once(probabilities)))
         step = solve(whitener, gradient)
-        least = total(total(shares)) - self.inner(gradient, step) / 2
-        return Quadratic(least, offset - step, lambda vector: solve(whitener, vector))
+        level = total(total(shares))
+        least = level - self.inner(gradient, step) / 2
+        return Quadratic(level, least, offset - step, lambda vector: solve(whitener, vector))
 
     def laplace(self, normal: Array) -> Array:
         return matvec(transposed(self.whitener), normal)
@@ -143,7 +145,7 @@ class GaussianDivergence(NamedTuple):
             whitened = matmul(transposed(self.inverse_root), self._as_columns(scale, vector))
             return self.as_offset(matmul(self.inverse_root, whitened))
 
-        return Quadratic(jnp.zeros(()), jnp.zeros_like(offset), solve)
+        return Quadratic(self.value(offset), jnp.zeros(()), jnp.zeros_like(offset), solve)
 
     def laplace(self, normal: Array) -> Array:
         columns = normal.reshape(len(self.root), -1, *normal.shape[2:])

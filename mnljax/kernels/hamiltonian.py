@@ -17,9 +17,9 @@ from mnljax.kernels.divergence import LogitDivergence
 from mnljax.kernels.linalg import matvec
 from mnljax.kernels.runs import per_key, random_table
 
-_LEAPS = 2
-# Each transition draws its angle from this range: wide to cross a tail, narrow to leave a cliff.
-_KICKS = 0.1, 0.9
+_LEAPS = 3
+# Each transition draws its kick from this range: wide to cross a tail, narrow to leave a cliff.
+_KICKS = 0.1, 0.6
 
 
 def sample(key: Array, divergence: LogitDivergence, steps: Any) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def sample(key: Array, divergence: LogitDivergence, steps: Any) -> tuple[Array, 
         keys = per_key(lambda key: tuple(jax.random.split(jax.random.fold_in(key, step))), key)
         momentum = random_table(jax.random.normal, keys[0], shape)
         share, threshold = random_table(jax.random.uniform, keys[1], (2, *shape[1:]))
-        # The half-angle's tangent gives the rotation, and is the kick that is exact on flat ground.
+        # With the kick as the tangent of half the angle, a leap is also exact on flat ground.
         kick = _KICKS[0] + share * (_KICKS[1] - _KICKS[0])
         cos, sin = (1 - kick**2) / (1 + kick**2), 2 * kick / (1 + kick**2)
 
