@@ -6,7 +6,7 @@ written as a reduction. These helpers choose by length, so each formula is writt
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -17,6 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 LONGEST_UNROLLED = 16
+_FOLDED_PARTS = 8
 
 
 def add_all(terms: Iterable[Array]) -> Array:
@@ -51,10 +52,20 @@ def sliced(x: Array) -> Any:
 
 def _fold(pairwise: Callable, whole: Callable, term: Callable[..., Array], operands: Any) -> Array:
     length = len(jax.tree.leaves(operands)[0])
-    if length > LONGEST_UNROLLED:
+
+    def over(indices: Iterable[int | slice]) -> Iterator[Array]:
+        return (term(*jax.tree.map(operator.itemgetter(i), operands)) for i in indices)
+
+    if length <= LONGEST_UNROLLED:
+        return reduce(pairwise, over(range(length)))
+    # A long axis is folded onto a shorter one, a few equal parts at a time.
+    width, left = divmod(length, _FOLDED_PARTS)
+    parts = (slice(start, start + width) for start in range(left, length, width))
+    shorter = reduce(pairwise, over(parts))
+    if not jnp.issubdtype(shorter.dtype, jnp.floating):
         return whole(term(*operands), axis=0)
-    slices = (jax.tree.map(operator.itemgetter(i), operands) for i in range(length))
-    return reduce(pairwise, (term(*one) for one in slices))
+    rest = _fold(pairwise, whole, jnp.asarray, [computed_once(shorter)])
+    return computed_once(reduce(pairwise, over(range(left)), rest))
 
 
 def sum_over(term: Callable[..., Array], *operands: Any) -> Array:
@@ -69,6 +80,19 @@ def max_over(term: Callable[..., Array], *operands: Any) -> Array:
 
 def total(x: Array) -> Array:
     return sum_over(jnp.asarray, x)
+
+
+def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
+    """Undo broadcasting: sum `x` over the axes where `shape`, of the same rank, has length 1."""
+    axes = [axis for axis, length in enumerate(x.shape) if length != shape[axis]]
+    # Outermost first, so that each sum adds long contiguous rows, and a few short axes at once.
+    fused = 1
+    for axis in axes:
+        fused *= x.shape[axis]
+        x = jnp.expand_dims(total(jnp.moveaxis(x, axis, 0)), axis)
+        if fused >= _FOLDED_PARTS or axis == axes[-1]:
+            x, fused = computed_once(x), 1
+    return x
 
 
 def largest(x: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import computed_once, take, total
+from mnljax.kernels.axes import LONGEST_UNROLLED, computed_once, sum_to, take, total
 from mnljax.kernels.linalg import identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.newton import damped_newton
 
@@ -30,6 +30,9 @@ def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, .
 
     From [K, T, N] weights and [K, n, T, N] vectors to [n, G, T].
     """
+    if shape[1] == 1 and vectors.shape[1] <= LONGEST_UNROLLED:
+        table = computed_once(likelihood.mean_feature(weights, vectors))
+        return sum_to(table, (len(table), shape[2], 1, *table.shape[3:])).swapaxes(1, 2)
     if shape[1] == 1:  # one matrix product, far faster than a scatter
         stage = "t" if shape[2] > 1 else ""
         product = jnp.einsum(f"ktn...,kitn...->i{stage}...", weights, vectors, precision="highest")

@@ -81,7 +81,7 @@ class LogitDivergence(NamedTuple):
         return cls(data, theta, log_p, p, inverse_cholesky(data.hessian(theta, p)))
 
     def inner(self, x: Array, y: Array) -> Array:
-        return inner(x, y, 3)
+        return computed_once(total(total(computed_once(dot(x, y)))))
 
     def by_block(self, offset: Array) -> tuple[Array, Array, Array]:
         """Each block's share of D, [G, T]; the gradient; and the probabilities at θ̂ + Δ."""
@@ -94,7 +94,7 @@ class LogitDivergence(NamedTuple):
         return summed + dot(offset, pull) / 2, gradient, probabilities
 
     def value(self, offset: Array) -> Array:
-        return total(total(self.by_block(offset)[0]))
+        return computed_once(total(total(computed_once(self.by_block(offset)[0]))))
 
     def near(self, offset: Array) -> Quadratic:
         shares, gradient, probabilities = self.by_block(offset)
@@ -128,7 +128,7 @@ class GaussianDivergence(NamedTuple):
     row_whitener: Array | None
 
     def inner(self, x: Array, y: Array) -> Array:
-        return inner(x, y, 2)
+        return computed_once(inner(x, y, 2))
 
     def as_offset(self, weights: Array) -> Array:
         if self.row_scale is None:

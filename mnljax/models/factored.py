@@ -87,18 +87,28 @@ class FactoredModel(LogitModel):
         return following, following
 
     def expected(self, probabilities: Array, values: Array) -> Array:
-        """Sums the factors' next values out one by one, so the cost is far below S² a stage."""
-        sizes, order, batch = self.structure.sizes, self.structure.elimination(), values.shape[1:]
-        table = jnp.moveaxis(values.reshape(*sizes, *batch), list(order), range(self.factors))
-        # Axes: the next values still to sum, each factor's present value, the action.
-        table = table.reshape(-1, *(1,) * (self.factors + 1), *batch)
-        for factor in order:
-            own = self.factor_table(probabilities, factor)[:, None]
-            table = computed_once(dot(own, table.reshape(sizes[factor], -1, *table.shape[1:])))
-        batch = table.shape[self.factors + 2 :]
-        return jnp.broadcast_to(table[0], (*sizes, self.actions, *batch)).reshape(-1, *batch)
+        means = self.partial_sums(self.factor_tables(probabilities), values)[-1][0]
+        batch = means.shape[self.factors + 1 :]
+        shape = *self.structure.sizes, self.actions, *batch
+        return jnp.broadcast_to(means, shape).reshape(-1, *batch)
 
-    def factor_table(self, probabilities: Array, factor: int) -> Array:
+    def partial_sums(self, tables: list[Array], values: Array) -> list[Array]:
+        """[S] values, then their mean over one more factor at a time: far below S² work in all.
+
+        The axes are the next values still to sum, each factor's present value, and the action.
+        """
+        sizes, order, batch = self.structure.sizes, self.structure.elimination(), values.shape[1:]
+        values = jnp.moveaxis(values.reshape(*sizes, *batch), list(order), range(self.factors))
+        sums = [values.reshape(-1, *(1,) * (self.factors + 1), *batch)]
+        for factor in order:
+            by_value = sums[-1].reshape(sizes[factor], -1, *sums[-1].shape[1:])
+            sums.append(computed_once(dot(tables[factor][:, None], by_value)))
+        return sums
+
+    def factor_tables(self, probabilities: Array) -> list[Array]:
+        return [self._factor_table(probabilities, factor) for factor in range(self.factors)]
+
+    def _factor_table(self, probabilities: Array, factor: int) -> Array:
         """[next value, each factor's value, action], with length 1 for those that are no parent."""
         structure = self.structure
         parents, (start, stop) = structure.parents[factor], structure.starts()[factor : factor + 2]

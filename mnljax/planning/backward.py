@@ -24,7 +24,7 @@ def _no_values(model: LogitModel, tables: Any) -> Array:
     return jnp.zeros((model.states, *jnp.broadcast_shapes(*batches)), dtype)
 
 
-def _outcome_values(values: Array, successors: Any, outcome_rewards: Array | None) -> Array:
+def successor_values(values: Array, successors: Any, outcome_rewards: Array | None) -> Array:
     if successors is None:  # the outcomes are the states
         return values
     following = take(
@@ -52,12 +52,15 @@ class Solution(Node):
     def q(self) -> Array:
         return _clipped(self.unclipped, self.limits)
 
+    def following_values(self, model: LogitModel) -> Array:
+        """[H, S], each state's value at the next stage."""
+        values = largest(model.by_action(self.q))
+        return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+
     def outcome_values(self, model: LogitModel) -> Array:
         """[U, H, N], each outcome's reward plus the value of its successor at the next stage."""
-        values = largest(model.by_action(self.q))
-        following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
-        by_state = jnp.expand_dims(following.swapaxes(0, 1), 2)
-        return _outcome_values(by_state, model.successors, model.outcome_rewards)
+        by_state = jnp.expand_dims(self.following_values(model).swapaxes(0, 1), 2)
+        return successor_values(by_state, model.successors, model.outcome_rewards)
 
     def mean_bonus(self, model: LogitModel, probabilities: Array) -> Array:
         """What the backup added to r + PV before clipping, on average, in the user's units."""
@@ -83,7 +86,7 @@ def backward_induction(
 
     def stage(values: Array, inputs: Any) -> tuple[Array, tuple[Array, Any]]:
         rewards, successors, outcome_rewards, own = inputs
-        outcome_values = _outcome_values(values, successors, outcome_rewards)
+        outcome_values = successor_values(values, successors, outcome_rewards)
         result = backup(prepare(own) if prepare else own, outcome_values)
         to_go, details = result if isinstance(result, tuple) else (result, None)
         q = computed_once(rewards + to_go)
@@ -104,35 +107,9 @@ def evaluate(model: LogitModel, probabilities: Array, payoffs: Array, policy: Ar
 
     def stage(values: Array, inputs: Any) -> tuple[Array, None]:
         successors, probabilities, payoffs, policy = inputs
-        q = payoffs + model.expected(probabilities, _outcome_values(values, successors, None))
+        q = payoffs + model.expected(probabilities, successor_values(values, successors, None))
         return dot(model.by_action(policy), model.by_action(q)), None
 
     inputs = model.successors, probabilities, payoffs, policy
     values, _ = model.scan_stages(stage, _no_values(model, inputs), inputs, reverse=True)
     return dot(model.initial, values)
-
-
-def sensitivity(model: LogitModel, probabilities: Array, q: Array, policy: Array) -> Array:
-    """The derivative of a policy's value in the [U, T, N] probabilities, given its [H, N] Q.
-
-    Going forwards, each stage's backup is transposed. That turns the chance of each pair into this
-    stage's derivative and the chance of each next state.
-    """
-    values = largest(model.by_action(q))
-    following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
-    pooled = probabilities.shape[1] == 1
-
-    def stage(carry: Any, inputs: Any) -> tuple[Any, Array | None]:
-        (reached, summed), (successors, paid, probabilities, following, policy) = carry, inputs
-        _, transposed = jax.vjp(
-            lambda p, values: model.expected(p, _outcome_values(values, successors, paid)),
-            probabilities,
-            following,
-        )
-        derivative, reached = transposed(jnp.repeat(reached, model.actions, axis=0) * policy)
-        return ((reached, summed + derivative), None) if pooled else ((reached, summed), derivative)
-
-    start = jnp.broadcast_to(model.initial, values.shape[1:]), jnp.zeros_like(probabilities[:, 0])
-    inputs = model.successors, model.outcome_rewards, probabilities, following, policy
-    (_, summed), by_stage = model.scan_stages(stage, start, inputs)
-    return summed[:, None] if pooled else by_stage.swapaxes(0, 1)

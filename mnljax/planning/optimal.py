@@ -7,6 +7,7 @@ from mnljax.kernels.counts import block_sums
 from mnljax.models import LinearGaussianModel, Model
 from mnljax.planning import backward, riccati
 from mnljax.planning.plan import Plan, greedy_plan
+from mnljax.planning.sensitivity import sensitivity
 
 
 def optimal_plan(model: Model, theta: Array) -> Plan:
@@ -21,9 +22,10 @@ def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
         regulator = riccati.regulate(model, theta)
         return -regulator.cost, -riccati.cost_gradient(model, theta, regulator)
     probabilities = computed_once(model.probabilities(theta))
-    q = backward.solve(model, probabilities).q
+    solved = backward.solve(model, probabilities)
+    q = solved.q
     policy = greedy_plan(model, q).policy.reshape(q.shape)
-    slopes = backward.sensitivity(model, probabilities, q, policy)
+    slopes = sensitivity(model, probabilities, solved, policy)
     by_logit = computed_once(probabilities * (slopes - dot(probabilities, slopes)))
     value = dot(model.initial, largest(model.by_action(q[0])))
     return value, block_sums(by_logit, model.features, model.block, theta.shape)
