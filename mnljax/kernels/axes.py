@@ -28,9 +28,10 @@ def computed_once(x: Array) -> Array:
     """`x` itself, stored instead of recomputed by each expression that reads it.
 
     XLA's CPU compiler copies cheap arithmetic into every consumer, which compounds along a chain.
-    It never copies a division, and jax 0.10 drops `optimization_barrier` too early to help.
+    It never copies a division, and jax 0.10 drops `optimization_barrier` too early to help. Only
+    LLVM, which runs after it, sees that this one is by 1, so the division itself costs nothing.
     """
-    return x / jnp.where(x == x, 1, x)
+    return x / jnp.where(x > x, x, 1)
 
 
 def unfused(looked_up: Any) -> Any:

@@ -43,7 +43,9 @@ def _forwards(model: LogitModel, policy: Array, advance: Callable, tables: Any) 
     return model.scan_stages(stage, first, (policy, tables))[1]
 
 
-def _by_factor(model: FactoredModel, probabilities: Array, solved: Solution, policy: Array) -> Array:
+def _by_factor(
+    model: FactoredModel, probabilities: Array, solved: Solution, policy: Array
+) -> Array:
     tables, gather = jax.vjp(model.factor_tables, probabilities[:, 0])
     order, sizes = list(model.structure.elimination()), model.structure.sizes
 
