@@ -10,7 +10,7 @@ FACTORIES = {
     name: getattr(mj.agents, name)
     for name in (
         "ucrl_mnl_ol", "ucrl_mnl_plus", "orrl_mnl", "rrl_mnl", "ucrl_mnl", "ucrl_mnl_ll",
-        "ucrl_vtr", "psrl", "greedy",
+        "exp_ucrl", "exp_psrl", "ucrl_vtr", "psrl", "greedy",
     )
 } | {
     f"ucbvi_{bonus}": partial(mj.agents.ucbvi, bonus=bonus) for bonus in ("bernstein", "hoeffding")

@@ -14,10 +14,10 @@ PROBLEMS = {
     "tabular": (envs.blind_river, partial(envs.blind_river, 100, 120)),
     "factored": (partial(envs.sysadmin, 4), partial(envs.sysadmin, 9)),
     "LQ": (envs.laplacian, partial(envs.laplacian, 12)),
-    "grid": (partial(envs.sinusoidal, 21, limit=3), envs.sinusoidal),
+    "grid": (partial(envs.sinusoidal, 21, limit=3), partial(envs.sinusoidal, 201)),
     "MNL": (
         partial(envs.random_mnl, KEY, states=6, actions=2, outcomes=3, dim=4),
-        partial(envs.random_mnl, KEY),
+        partial(envs.random_mnl, KEY, states=100, actions=5, outcomes=5, dim=16),
     ),
 }
 SEEDS, ROUGH_SECONDS = (256, 32), 1.5

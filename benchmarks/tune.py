@@ -5,8 +5,8 @@ constant; the others look around the best so far, also along a second constant i
 best setting learns on the most instances; then learns on the most with a margin, where the second
 half adds under half of the first half's regret; then has the lowest geometric mean of regret.
 
-The instances differ from the suite's in size and key. UCRL-MNL-LL runs only when named, on smaller
-ones and with fewer seeds.
+The instances differ from the suite's in size and key. UCRL-MNL-LL and Exp-UCRL run only when named,
+on smaller ones, and the former with fewer seeds.
 """
 
 import sys
@@ -22,6 +22,7 @@ from benchmarks.reporting import print_table
 from mnljax.agents.tuned import TUNED
 
 CRITERIA = ["fails", "narrow", "cost"]
+SMALLER = COSTLY, "exp_ucrl"
 
 # The middle of the first round: the main constant, then the second.
 STARTS = {
@@ -31,6 +32,8 @@ STARTS = {
     "rrl_mnl": {"radius": 0.3, "kappa": 0.1},
     "ucrl_mnl": {"radius": 0.05, "regularization": 1.0},
     "ucrl_mnl_ll": {"radius": 1.0, "regularization": 0.5},
+    "exp_ucrl": {"radius": 2.0, "regularization": 0.3},
+    "exp_psrl": {"regularization": 0.3},
     "ucrl_vtr": {"radius": 0.2, "regularization": 0.3},
     "psrl": {"concentration": 0.5},
     "ucbvi_bernstein": {"radius": 0.2},
@@ -83,7 +86,7 @@ def with_defaults(name: str, setting: dict[str, float]) -> mj.agents.Agent:
 
 
 def tune(name: str) -> list[object]:
-    envs, seeds = instances(small=name == COSTLY), 2 if name == COSTLY else 16
+    envs, seeds = instances(small=name in SMALLER), 2 if name == COSTLY else 16
     best, tried, rankings = STARTS[name], {}, []
     for round_ in range(3):
         settings = {str(setting): setting for setting in candidates(best, round_)}
@@ -101,5 +104,5 @@ def tune(name: str) -> list[object]:
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [name for name in STARTS if name != COSTLY]
+    names = sys.argv[1:] or [name for name in STARTS if name not in SMALLER]
     print_table(["agent", "setting", "instances learned", "regret"], map(tune, names))

@@ -61,6 +61,10 @@ class Agent(Node):
         """How many numbers one run needs beyond a few tables. Sweeps size their batches by it."""
         return 0
 
+    def vectorises_alone(self, model: Any) -> bool:
+        """Whether a CPU is faster on one run at a time than on a batch."""
+        return False
+
 
 class Uniform(Agent):
     """Plays every action with equal probability, and learns nothing."""

@@ -116,6 +116,11 @@ class ExponentialFamilyAgent(Agent):
         tables = 8 * model.count_shape[1] * model.offsets[:, 0].size
         return model.run_size + dense + tables + self._view(model)[1].working_size(model)
 
+    def vectorises_alone(self, model: Model) -> bool:
+        """So it is on a grid: nothing is looked up, and one run's tables already fill the cache."""
+        listed = getattr(model, "successors", None)
+        return listed is not None and listed.shape[2] == 1 and model.stage_size > 4096
+
     def _against(self, model: Model, state: Any, truth: Array) -> dict[str, Array]:
         theta = model.unpack(truth)
         errors = jnp.linalg.norm(self.estimate(model, state) - theta, axis=-1)

@@ -68,6 +68,8 @@ def _width(env: Env, agent: Agent, runs: int, device: Any) -> int:
     if device.platform != "cpu":
         fitting = max(device.memory_stats()["bytes_limit"] // 2 // _bytes_per_run(env, agent), 1)
         return math.ceil(runs / math.ceil(runs / fitting))
+    if agent.vectorises_alone(env.model):
+        return 1
     cached = _CACHED_NUMBERS // env.model.stage_size
     width = min(
         int(np.clip(cached, _NARROWEST_CPU_TILE, _WIDEST_CPU_TILE)),

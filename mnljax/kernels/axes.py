@@ -83,17 +83,19 @@ def total(x: Array) -> Array:
     return sum_over(jnp.asarray, x)
 
 
-def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
-    """Undo broadcasting: sum `x` over the axes where `shape`, of the same rank, has length 1."""
-    axes = [axis for axis, length in enumerate(x.shape) if length != shape[axis]]
+def sum_to(shape: tuple[int, ...], *factors: Array) -> Array:
+    """The product of arrays of one rank, summed over the axes where `shape` has length 1."""
+    whole = jnp.broadcast_shapes(*(x.shape for x in factors))
+    axes, fused = [axis for axis, length in enumerate(whole) if length > shape[axis]], 1
     # Outermost first, so that each sum adds long contiguous rows, and a few short axes at once.
-    fused = 1
     for axis in axes:
-        fused *= x.shape[axis]
-        x = jnp.expand_dims(total(jnp.moveaxis(x, axis, 0)), axis)
+        varying = [jnp.moveaxis(x, axis, 0) for x in factors if x.shape[axis] > 1]
+        summed = jnp.expand_dims(sum_over(lambda *x: reduce(operator.mul, x), *varying), axis)
+        fused *= whole[axis]
         if fused >= _FOLDED_PARTS or axis == axes[-1]:
-            x, fused = computed_once(x), 1
-    return x
+            summed, fused = computed_once(summed), 1
+        factors = summed, *(x for x in factors if x.shape[axis] == 1)
+    return reduce(operator.mul, factors)
 
 
 def largest(x: Array) -> Array:

@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import LONGEST_UNROLLED, computed_once, sum_to, take, total
+from mnljax.kernels.axes import computed_once, sum_to, take, total
 from mnljax.kernels.linalg import identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.newton import damped_newton
 
 _MOST_PAIRED_OUTCOMES = 8
+_WIDEST_SUMMED = 8  # wider vectors repay the transposes that a matrix product needs
 
 
 def per_pair(blocks: Array, block: Array) -> Array:
@@ -30,9 +31,9 @@ def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, .
 
     From [K, T, N] weights and [K, n, T, N] vectors to [n, G, T].
     """
-    if shape[1] == 1 and vectors.shape[1] <= LONGEST_UNROLLED:
+    if shape[1] == 1 and vectors.shape[1] <= _WIDEST_SUMMED:
         table = computed_once(likelihood.mean_feature(weights, vectors))
-        return sum_to(table, (len(table), shape[2], 1, *table.shape[3:])).swapaxes(1, 2)
+        return sum_to((len(table), shape[2], 1, *table.shape[3:]), table).swapaxes(1, 2)
     if shape[1] == 1:  # one matrix product, far faster than a scatter
         stage = "t" if shape[2] > 1 else ""
         product = jnp.einsum(f"ktn...,kitn...->i{stage}...", weights, vectors, precision="highest")
@@ -116,6 +117,12 @@ class Counts(NamedTuple):
     def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
         """ridge·𝔸 + Σ weight·matrix over each block's pairs, [b, b, G, T]."""
         size = len(theta)
-        flat = self.summed(weights, matrices.reshape(len(weights), -1, *matrices.shape[3:]), theta)
+        flat = matrices.reshape(len(weights), -1, *matrices.shape[3:])
+        if size > _WIDEST_SUMMED:  # sum one triangle, and mirror it
+            entry = np.arange(size * size).reshape(size, size)
+            upper, place = np.unique(np.minimum(entry, entry.T).ravel(), return_inverse=True)
+            flat = self.summed(weights, flat[:, upper], theta)[place]
+        else:
+            flat = self.summed(weights, flat, theta)
         penalty = identity(size, theta.ndim - 1) if self.penalty is None else self.penalty
         return flat.reshape(size, size, *flat.shape[1:]) + penalty * ridge

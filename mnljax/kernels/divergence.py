@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, largest, total
+from mnljax.kernels.axes import computed_once, dot, max_over, sum_over, total
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.likelihood import log_softmax
 from mnljax.kernels.linalg import (
@@ -29,14 +29,21 @@ _SMALL_SHIFT = 0.2
 
 def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, Array]:
     """KL(p ‖ q) and q, where q has p's [U, ...] logits plus `shifts`. Accurate at every size."""
-    x = computed_once(shifts - dot(p, shifts))
-    peak = computed_once(jnp.maximum(largest(log_p + x) - 1, 0))
-    weights = computed_once(jnp.exp(log_p + x - peak))
-    series = x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720))))
-    small = jnp.abs(x) < (_SMALL_SHIFT if x.dtype == jnp.float32 else _SMALL_SHIFT / 20)
-    excess = total(jnp.where(small, p * series, weights - p * (1 + x)))
+    mean = computed_once(dot(p, shifts))
+    peak = computed_once(jnp.maximum(max_over(jnp.add, log_p, shifts) - mean - 1, 0))
+    weights = computed_once(jnp.exp(log_p + (shifts - (mean + peak))))
+    small = _SMALL_SHIFT if shifts.dtype == jnp.float32 else _SMALL_SHIFT / 20
+
+    def excess(p: Array, shift: Array, weight: Array) -> Array:
+        x = shift - mean
+        series = x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720))))
+        return jnp.where(jnp.abs(x) < small, p * series, weight - p * (1 + x))
+
     mass = computed_once(total(weights))
-    return peak + jnp.log1p(jnp.where(peak > 0, mass - 1, excess)), weights / mass
+    above_one = jnp.where(peak > 0, mass - 1, sum_over(excess, p, shifts, weights))
+    return computed_once(peak + jnp.log1p(computed_once(above_one))), weights * computed_once(
+        1 / mass
+    )
 
 
 class Quadratic(NamedTuple):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import LONGEST_UNROLLED, computed_once, dot, positions
+from mnljax.kernels.axes import LONGEST_UNROLLED, computed_once, dot, positions, unfused
 from mnljax.kernels.linalg import safe_sqrt
 
 
@@ -32,10 +32,10 @@ def observe(factor: Array, samples: Array) -> Array:
 
     def reflect(samples: Array, pivot: tuple[Any, Array]) -> tuple[Array, Array]:
         j, row = pivot
-        lead = samples[:, j]
-        length = jnp.sqrt(row[j] ** 2 + dot(lead, lead))
-        new_row = jnp.where(column >= j, row[j] * row + dot(lead[:, None], samples), 0) / length
-        rest = samples - lead[:, None] * ((row + new_row) / (row[j] + length))
+        lead, diagonal = unfused((computed_once(samples[:, j]), computed_once(row[j])))
+        length = computed_once(jnp.sqrt(diagonal**2 + dot(lead, lead)))
+        new_row = jnp.where(column >= j, diagonal * row + dot(lead[:, None], samples), 0) / length
+        rest = samples - lead[:, None] * computed_once((row + new_row) / (diagonal + length))
         return computed_once(jnp.where(column > j, rest, 0)), new_row
 
     batch = jnp.broadcast_shapes(factor.shape[2:], samples.shape[2:])
@@ -47,7 +47,7 @@ def back_substitute(root: Array, right: Array) -> Array:
 
     def eliminate(rest: Array, pivot: tuple[Any, Array]) -> tuple[Array, Array]:
         j, column = pivot
-        solved = rest[j] / column[j]
+        solved = computed_once(rest[j] / column[j])
         return computed_once(rest - column[:, None] * solved), solved
 
     right = jnp.broadcast_to(right, jnp.broadcast_shapes(right.shape, root[:, :1].shape))

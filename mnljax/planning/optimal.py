@@ -26,6 +26,6 @@ def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
     q = solved.q
     policy = greedy_plan(model, q).policy.reshape(q.shape)
     slopes = sensitivity(model, probabilities, solved, policy)
-    by_logit = computed_once(probabilities * (slopes - dot(probabilities, slopes)))
+    by_logit = computed_once(probabilities * (slopes - computed_once(dot(probabilities, slopes))))
     value = dot(model.initial, largest(model.by_action(q[0])))
     return value, block_sums(by_logit, model.features, model.block, theta.shape)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, sum_to
+from mnljax.kernels.axes import computed_once, sum_to, total
 from mnljax.models import FactoredModel, LogitModel
 from mnljax.planning.backward import Solution, successor_values
 
@@ -24,12 +24,17 @@ def sensitivity(model: LogitModel, probabilities: Array, solved: Solution, polic
 
     def advance(stage: Any, weights: Array) -> tuple[Array, Array]:
         successors, probabilities = stage
-        flows = sum_to(probabilities * weights, successors.shape[:2] + weights.shape[1:])
+        if successors.shape[1] == 1 and weights[0].size == 1:  # the pairs are the innermost axis
+            rows = probabilities.reshape(len(probabilities), -1)
+            flows = jnp.matmul(rows, weights.ravel(), precision="highest")
+            flows = flows.reshape(-1, 1, *weights.shape[1:])
+        else:
+            flows = sum_to(successors.shape[:2] + weights.shape[1:], probabilities, weights[None])
         scatter = jax.linear_transpose(lambda x: successor_values(x, successors, None), states)
         return scatter(flows)[0], weights
 
     weights = _forwards(model, policy, advance, (model.successors, probabilities))
-    return sum_to(weights * solved.outcome_values(model), probabilities.shape)
+    return sum_to(probabilities.shape, weights[None], solved.outcome_values(model))
 
 
 def _forwards(model: LogitModel, policy: Array, advance: Callable, tables: Any) -> Any:
@@ -51,16 +56,16 @@ def _by_factor(
 
     def advance(following: Array, weights: Array) -> tuple[Array, list[Array]]:
         *partial_sums, last = model.partial_sums(tables, following)
-        weights = sum_to(weights.reshape(1, *sizes, model.actions, *weights.shape[1:]), last.shape)
+        weights = sum_to(last.shape, weights.reshape(1, *sizes, model.actions, *weights.shape[1:]))
         slopes = {}
         for factor, values in zip(order[::-1], partial_sums[::-1], strict=True):
             own = tables[factor][:, None]
             values = values.reshape(len(own), -1, *values.shape[1:])
-            slopes[factor] = sum_to(weights * values, own.shape)[:, 0]
-            weights = sum_to(weights * own, values.shape).reshape(-1, *values.shape[2:])
+            slopes[factor] = sum_to(own.shape, weights[None], values)[:, 0]
+            weights = sum_to(values.shape, weights[None], own).reshape(-1, *values.shape[2:])
         reached = weights.reshape(*(sizes[factor] for factor in order), *following.shape[1:])
         reached = jnp.moveaxis(reached, range(len(order)), order).reshape(following.shape)
         return reached, [slopes[factor] for factor in range(len(order))]
 
     slopes = _forwards(model, policy, advance, solved.following_values(model))
-    return gather([sum_to(slope, (1, *slope.shape[1:]))[0] for slope in slopes])[0][:, None]
+    return gather([total(slope) for slope in slopes])[0][:, None]
