@@ -126,7 +126,8 @@ def definite(name: str, value: Any, size: int, *, semi: bool = False) -> Any:
     require(name, abs(matrix - matrix.T) <= ROUNDING * units, matrix, fix)
     matrix = (matrix + matrix.T) / 2
     least = np.linalg.eigvalsh(matrix / np.where(units > 0, units, 1))[0]
-    if least < (-ROUNDING if semi else 8 * jnp.finfo(jnp.result_type(float)).eps):
+    floor = -ROUNDING if semi else 8 * jnp.finfo(jnp.result_type(float)).eps
+    if least < floor or matrix[units == 0].any():
         raise ValueError(
             f"{name} is not positive {'semi' * semi}definite: its eigenvalues run from "
             "{:.3g} to {:.3g}".format(*np.linalg.eigvalsh(matrix)[[0, -1]])

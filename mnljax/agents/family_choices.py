@@ -67,5 +67,6 @@ class FamilyChoices(Choices):
 
     def warm_up(self, given: Any) -> WarmUp:
         if given is not None:
-            return WarmUp(episodes=validation.number("warm_up", given, zero=True))
+            traced = validation.is_traced(given)
+            return WarmUp(given if traced else float(validation.count("warm_up", given, least=0)))
         return WarmUp() if self.theory else WarmUp(steps=TUNED[self.agent]["warm_up"])

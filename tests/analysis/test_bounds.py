@@ -63,3 +63,32 @@ def test_bounds_are_drawn_beside_regret():
 def test_episodes_count_from_one():
     with pytest.raises(ValueError, match=r"episodes\[0\] is 0"):
         mj.analysis.upper_bound(mj.envs.riverswim(), np.arange(5))
+
+
+CONSTANTS = {
+    "horizon": 5,
+    "dim": 3,
+    "alpha": 0.5,
+    "beta": 2.0,
+    "feature_bound": 4.0,
+    "parameter_bound": 3.0,
+}
+
+
+def test_exponential_family_bounds_are_theorems_2_and_3():
+    N, H, eta = 500, 5, 0.5
+    rho, gamma = 2 / 0.5 * (1 + 2 * 4 * H / eta), 3 * np.log(1 + 2 * 4 * N / eta)
+
+    def shared_terms(delta):
+        radius = eta / 2 * 9 + gamma + np.log(2 / delta)
+        return 2 * H * np.sqrt(2 * rho * radius * gamma * N) + 2 * H / 3 * rho * radius * gamma
+
+    ucrl = mj.analysis.exp_ucrl_bound([10, 100], **CONSTANTS, regularization=eta, delta=0.1)
+    assert ucrl[1] == pytest.approx(shared_terms(0.1) + 2 * H * np.sqrt(2 * N * np.log(20)))
+    psrl = mj.analysis.exp_psrl_bound(100, **CONSTANTS, regularization=eta)
+    assert psrl == pytest.approx(shared_terms(1 / N) + 1)
+
+
+@pytest.mark.parametrize("change", [{"alpha": 0}, {"feature_bound": np.inf}])
+def test_exponential_family_bounds_are_infinite_for_finite_or_unbounded_states(change):
+    assert mj.analysis.exp_ucrl_bound(100, **CONSTANTS | change) == np.inf
