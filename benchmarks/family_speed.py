@@ -1,4 +1,7 @@
-"""Exp-UCRL and Exp-PSRL through `sweep`, beside NumPy: python -m benchmarks.family_speed [MODEL ...]"""
+"""Exp-UCRL and Exp-PSRL through `sweep`, beside NumPy loops.
+
+python -m benchmarks.family_speed [MODEL ...]
+"""
 
 import sys
 from functools import partial

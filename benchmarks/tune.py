@@ -6,7 +6,7 @@ best setting learns on the most instances; then learns on the most with a margin
 half adds under half of the first half's regret; then has the lowest geometric mean of regret.
 
 The instances differ from the suite's in size and key. UCRL-MNL-LL and Exp-UCRL run only when named,
-on smaller ones, and the former with fewer seeds.
+on smaller ones: the former with fewer seeds, and the latter with a search of 16 evaluations.
 """
 
 import sys
@@ -82,7 +82,7 @@ def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
 def with_defaults(name: str, setting: dict[str, float]) -> mj.agents.Agent:
     """The agent as it would be with these defaults, which follow the scale of each instance."""
     with mock.patch.dict(TUNED[name], setting):
-        return FACTORIES[name]()
+        return FACTORIES[name](**({"evaluations": 16} if name == "exp_ucrl" else {}))
 
 
 def tune(name: str) -> list[object]:

@@ -69,7 +69,7 @@ def factored_arguments(seed=0, sizes=(2, 3), parents=((1,), (1, 0)), local=((0, 
 
 
 def factored(seed=0, **shape):
-    """Its oracle is one MNL choice among all joint states, with the factors' features side by side."""
+    """Its oracle is one MNL choice among the joint states, with the factors' features joined."""
     given = factored_arguments(seed, **shape)
     tables, actions = given["transitions"], given["rewards"].shape[1]
     states = list(product(*(range(table.shape[-1]) for table in tables)))
