@@ -276,7 +276,7 @@ class Logit:
 
 
 class Linear:
-    """For standard noise and a start at 0."""
+    """For standard noise, a start at 0, and a system that needs no feedback in its warm-up."""
 
     def __init__(self, env, constants):
         model, self.truth = env.model, table(env.parameter)

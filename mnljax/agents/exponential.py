@@ -11,6 +11,8 @@ from mnljax.agents.base import Agent
 from mnljax.agents.one_parameter import Choice
 from mnljax.agents.penalised import LeastSquares, PenalisedLikelihood, Penalty
 from mnljax.agents.settings import Setting, resolve
+from mnljax.agents.warm_up import warm_up_policy
+from mnljax.kernels.axes import choose
 from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory, family
 from mnljax.pytree import Node
@@ -29,8 +31,8 @@ class MixtureRadius(Node):
 class ExponentialFamilyAgent(Agent):
     """Fits the penalised MLE, lets a rule choose a θ near it, and plans as if that were true.
 
-    On a linear-Gaussian model, the first `warm_up` episodes play normal noise instead. That is not
-    in the paper: without it, early choices are unstable and their costs enormous.
+    On a linear-Gaussian model, the first `warm_up` episodes play noise instead. That is not in the
+    paper: without it, early choices are unstable and their costs enormous.
     """
 
     regularization: Setting  # η
@@ -54,13 +56,18 @@ class ExponentialFamilyAgent(Agent):
     @handles_runs
     @jax.jit
     def plan(self, key: Array, model: Model, state: Any) -> planning.Plan:
-        offset = self._choose(key, model, state)[0]
-        plan = planning.optimal_plan(self._view(model)[0], state.theta + offset)
+        plan = planning.optimal_plan(
+            self._view(model)[0], state.theta + self._choose(key, model, state)[0]
+        )
         if not isinstance(model, LinearGaussianModel):
             return plan
         warming = state.episodes < resolve(self.warm_up, model)
-        gains = jnp.where(warming, 0, plan.policy.gains)
-        return plan.replace(policy=planning.LinearPolicy(gains, warming * model.noise_scale))
+        policy = jax.lax.cond(
+            warming.any(),
+            lambda: choose(warming, warm_up_policy(model, state.theta), plan.policy),
+            lambda: plan.policy,
+        )
+        return plan.replace(policy=policy)
 
     @handles_runs
     @jax.jit

@@ -9,6 +9,7 @@ from mnljax import validation
 from mnljax.agents.exponential import MixtureRadius
 from mnljax.agents.penalised import Penalty
 from mnljax.agents.tuned import TUNED, Choices
+from mnljax.agents.warm_up import WarmUp
 from mnljax.models import LinearGaussianModel, Model, family
 from mnljax.pytree import Node
 
@@ -27,20 +28,6 @@ class PriorWeight(Node):
         else:
             information = model.family.information
         return self.value + self.observations * information
-
-
-class WarmUp(Node):
-    """Whole episodes that hold `steps`·(√m + √n)² steps, and `episodes` more.
-
-    After N steps of noise, a draw of W is off by about (√m + √n)/√N in spectral norm.
-    """
-
-    episodes: Any = 0.0
-    steps: Any = 0.0
-
-    def __call__(self, model: LinearGaussianModel, episode: Any) -> Array:
-        size = sum(length**0.5 for length in model.parameter_shape) ** 2
-        return self.episodes + jnp.ceil(self.steps * size / model.horizon)
 
 
 class FamilyChoices(Choices):

@@ -33,7 +33,7 @@ class JointOptimism(Node):
     def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
         objective = partial(planning.value_and_gradient, model)
         best = ascent.maximise(key, objective, divergence, radius, self._budget(model))
-        return best.offset, {"planner_residual": best.promise * getattr(model, "reward_scale", 1)}
+        return best.offset, {"planner_residual": best.promise * model.reward_scale}
 
     def constants(self, model: Model) -> dict[str, Any]:
         return {"evaluations": self._budget(model)}

@@ -12,6 +12,7 @@ from jax import Array
 from mnljax.agents.mle import LikelihoodEstimate, MaximumLikelihood
 from mnljax.agents.settings import Setting, resolve
 from mnljax.kernels import ridge
+from mnljax.kernels.axes import computed_once, largest
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.divergence import GaussianDivergence, LogitDivergence
 from mnljax.kernels.linalg import identity, inverse_cholesky, log_determinant, matmul, transposed
@@ -59,6 +60,16 @@ class PenalisedLikelihood(MaximumLikelihood):
         return jnp.expand_dims(identity(len(diagonal), diagonal.ndim - 1) * diagonal, 3)
 
 
+def _trust(model: LinearGaussianModel, theta: Array, inputs: Array, following: Array) -> Array:
+    """[H] weights: 1, unless a state is so large that its rounding error rivals the noise.
+
+    Such a step counts as one with that much more noise, and one that overflowed not at all.
+    """
+    sizes = jnp.abs(following) + matmul(jnp.abs(inputs), transposed(jnp.abs(theta)))
+    whitened = largest(matmul(jnp.abs(model.noise_whitener), transposed(sizes)))
+    return computed_once(jnp.minimum(1 / (8 * jnp.finfo(sizes.dtype).eps * whitened), 1))
+
+
 class RegressionEstimate(Node):
     theta: Array  # [m, n]
     root: Array  # the upper-triangular R of `GaussianDivergence`
@@ -87,6 +98,8 @@ class LeastSquares(Node):
         inputs = jnp.concatenate([trajectory.states[:-1], trajectory.actions], axis=1)
         residuals = trajectory.states[1:] - matmul(inputs, transposed(state.theta))
         outputs = matmul(residuals, transposed(model.noise_whitener))
+        trust = _trust(model, state.theta, inputs, trajectory.states[1:])[:, None]
+        inputs, outputs = (jnp.where(trust > 0, trust * x, 0) for x in (inputs, outputs))
         if self.penalty is None:
             inputs = inputs / model.noise_scale
         else:

@@ -144,7 +144,7 @@ def exp_ucrl(
 
     `radius` is βₙ, in nats. `regularization` is η and `penalty` is 𝔸, as [d, d] or its diagonal.
     The search for that θ solves the MDP `evaluations` times an episode: by default from 48, in a
-    large MDP, to 256. `warm_up` counts the episodes of random actions on a linear-Gaussian model.
+    large MDP, to 256. `warm_up` counts the episodes of noisy actions on a linear-Gaussian model.
     """
     choose = FamilyChoices("exp_ucrl", constants, delta)
     budget = None if evaluations is None else validation.count("evaluations", evaluations)
@@ -170,6 +170,8 @@ def exp_psrl(
     choose = FamilyChoices("exp_psrl", constants)
     exact = validation.choice("sampler", sampler, ("metropolis", "laplace")) == "metropolis"
     steps = None if steps is None else validation.count("steps", steps)
+    if steps and not exact:
+        raise ValueError("steps is for the 'metropolis' sampler; leave it out with 'laplace'")
     rule = PosteriorDraw(steps) if exact else LaplaceDraw()
     prior = choose.prior(regularization, penalty)
     return ExponentialFamilyAgent(*prior, None, rule, choose.warm_up(warm_up))

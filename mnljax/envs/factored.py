@@ -1,7 +1,7 @@
 """Factored MDPs from each factor's own table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
@@ -66,10 +66,10 @@ def from_factored(
 
 def _checked_structure(tables: list[Any], parents: Any, local_actions: Any) -> Structure:
     factors = len(tables)
-    if not factors or len(parents) != factors:
+    if not factors or not isinstance(parents, Collection) or len(parents) != factors:
         raise ValueError(
-            f"transitions has {factors} factors and parents has {len(parents)}; "
-            "pass the same number, at least 1"
+            f"transitions has {factors} factors, and parents is {parents!r}; "
+            "pass at least one factor, and a list of parents for each"
         )
     parents = [
         validation.indices(f"parents[{i}]", own, factors).ravel() for i, own in enumerate(parents)

@@ -1,6 +1,6 @@
 """Exponential families over one continuous state, by quadrature on a grid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,11 @@ def on_grid(
         base: the density h(s′, s, a), called with the whole grid for s′; 1 by default.
         initial_state: a real state. Between two points, it is split linearly between them.
     """
+    for name, function in {"psi": psi, "phi": phi, "reward": reward, "base": base}.items():
+        if not callable(function) and (name != "base" or base is not None):
+            raise ValueError(f"{name} must be a function; for tables, use from_exponential_family")
+    if not isinstance(actions, Iterable):
+        raise ValueError(f"actions is {actions!r}; pass the actions themselves, such as [-1, 1]")
     grid, actions = validation.real_array("grid", grid), list(actions)
     if grid.ndim != 1 or len(grid) < 2 or not actions:
         raise ValueError(
@@ -52,7 +57,7 @@ def on_grid(
     validation.require_finite("grid", grid)
     gaps = np.diff(grid, prepend=-np.inf)
     validation.require("grid", gaps > 0, grid, "is {:g}, not above the point before; sort it")
-    _require_small(len(grid), len(actions), len(validation.real_array("matrices", matrices)))
+    _require_small(len(grid), len(actions), np.prod(np.shape(matrices)[:1], dtype=int))
     start = validation.shaped("initial_state", initial_state, ())
     fix = f"is {{:g}}; pass a state on the grid, from {grid[0]:g} to {grid[-1]:g}"
     validation.require("initial_state", (start >= grid[0]) & (start <= grid[-1]), start, fix)
@@ -62,7 +67,9 @@ def on_grid(
 
     weights = np.convolve(gaps[1:], [0.5, 0.5])
     density = 1 if base is None else table("base", lambda s, a: base(grid, s, a) + 0 * grid)
-    place = np.interp(start, grid, np.arange(len(grid)))
+    validation.require("base", density >= 0, density, "is {:g}; pass h itself, not its logarithm")
+    xp = validation.array_module(start)
+    place = xp.interp(start, grid, np.arange(len(grid)))
     return from_exponential_family(
         validation.real_array("psi", [psi(s) for s in grid]).reshape(len(grid), -1),
         table("phi", phi).reshape(len(grid), len(actions), -1),
@@ -72,12 +79,12 @@ def on_grid(
         horizon,
         base=density * weights,
         bound=bound,
-        initial_state=np.maximum(1 - abs(np.arange(len(grid)) - place), 0),
+        initial_state=xp.maximum(1 - abs(np.arange(len(grid)) - place), 0),
     )
 
 
-def _require_small(points: int, actions: int, dim: int) -> None:
-    if points**2 * actions * dim > MOST_NUMBERS:
+def _require_small(points: int, actions: int, dim: Any) -> None:
+    if points**2 * actions * int(dim) > MOST_NUMBERS:
         raise ValueError(
             f"a grid of {points:,} points is too large to plan in, with {actions} actions and "
             f"d = {dim}; use at most {int((MOST_NUMBERS / actions / dim) ** 0.5):,}"

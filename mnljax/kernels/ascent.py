@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once
+from mnljax.kernels.axes import choose, computed_once
 from mnljax.kernels.divergence import Divergence
 from mnljax.kernels.runs import per_key, random_table
 
@@ -24,10 +24,6 @@ class Climb(NamedTuple):
     target: Array  # where the next step ends
     promise: Array  # the most that any step could gain, were the function linear and D quadratic
     stride: Array  # the share of that step that is tried next
-
-
-def _choose(condition: Array, first: Climb, second: Climb) -> Climb:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), first, second)
 
 
 def _inside(divergence: Divergence, radius: Array, offset: Array) -> Array:
@@ -81,8 +77,8 @@ def maximise(
     theta = divergence.theta
     shape = theta.shape[: theta.ndim - key.ndim]
 
-    def evaluate(number: Array, carry: Any) -> Any:
-        current, best, fresh = carry
+    def evaluate(carry: Any) -> Any:
+        number, current, best, fresh = carry
         own_key = per_key(lambda key: jax.random.fold_in(key, number), key)
         normal = random_table(jax.random.normal, own_key, shape)
         probe = divergence.laplace(normal) * jnp.sqrt(2 * radius) * (number > 0)
@@ -98,16 +94,18 @@ def maximise(
         # After a loss, go back to the top of the parabola through both values.
         kept = (value - last.value) / divergence.inner(last.gradient, trial - last.offset)
         shorter = last.stride * jnp.where((kept > -4) & (kept < 0), 0.5 / (1 - kept), 0.1)
-        current = _choose(fresh | (value >= last.value), moved, last._replace(stride=shorter))
-        best = _choose((current.value >= best.value) | (number == 0), current, best)
+        current = choose(fresh | (value >= last.value), moved, last._replace(stride=shorter))
+        best = choose((current.value >= best.value) | (number == 0), current, best)
 
         gain = current.stride * divergence.inner(current.gradient, current.target - current.offset)
         hopeful = current.value + 1.5 * gain > best.value + _WORTH_CLIMBING * jnp.abs(best.value)
         rough = best.stride * best.promise > _WORTH_POLISHING * jnp.abs(best.value)
         polishing = rough & (number >= evaluations // 2)
         going = hopeful | polishing | (outside & (gain > 0))
-        return _choose(polishing, best, current), best, ~going
+        return number + 1, choose(polishing, best, current), best, ~going
 
     origin, zero = jnp.zeros(shape + key.shape), jnp.zeros(key.shape)
     start = Climb(origin, zero, origin, origin, zero, zero)
-    return jax.lax.fori_loop(0, evaluations, evaluate, (start, start, jnp.ones(key.shape, bool)))[1]
+    carry = jnp.int32(0), start, start, jnp.ones(key.shape, bool)
+    # The search has no reverse derivative. This kind of loop says so, where a scan would give NaN.
+    return jax.lax.while_loop(lambda carry: carry[0] < evaluations, evaluate, carry)[2]

@@ -7,7 +7,7 @@ written as a reduction. These helpers choose by length, so each formula is writt
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -52,10 +52,13 @@ def sliced(x: Array) -> Any:
 
 
 def _fold(pairwise: Callable, whole: Callable, term: Callable[..., Array], operands: Any) -> Array:
-    length = len(jax.tree.leaves(operands)[0])
+    length = max(map(len, jax.tree.leaves(operands)))
+
+    def part(index: int | slice, x: Array) -> Array:
+        return x[index] if len(x) > 1 else x if isinstance(index, slice) else x[0]
 
     def over(indices: Iterable[int | slice]) -> Iterator[Array]:
-        return (term(*jax.tree.map(operator.itemgetter(i), operands)) for i in indices)
+        return (term(*jax.tree.map(partial(part, i), operands)) for i in indices)
 
     if length <= LONGEST_UNROLLED:
         return reduce(pairwise, over(range(length)))
@@ -123,6 +126,11 @@ def take(x: Array, index: Array, axis: int = 0) -> Array:
     if x.shape[axis] == 1:
         return x.squeeze(axis)
     return unfused(jnp.take_along_axis(x, index, axis, mode="promise_in_bounds").squeeze(axis))
+
+
+def choose(condition: Array, first: Any, second: Any) -> Any:
+    """`jnp.where` on every leaf of two pytrees, with a condition over their batch axes."""
+    return jax.tree.map(partial(jnp.where, condition), first, second)
 
 
 def sample(weights: Array, uniform: Array) -> Array:

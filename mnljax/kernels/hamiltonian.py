@@ -6,13 +6,13 @@ the nearer the posterior is to normal, the more is accepted, in any dimension. B
 independent, and each has its own Metropolis test.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot
+from mnljax.kernels.axes import choose, computed_once, dot
 from mnljax.kernels.divergence import LogitDivergence
 from mnljax.kernels.linalg import matvec
 from mnljax.kernels.runs import per_key, random_table
@@ -21,8 +21,30 @@ _LEAPS = 3
 # Each transition draws its kick from this range: wide to cross a tail, narrow to leave a cliff.
 _KICKS = 0.1, 0.6
 
+# A block whose recent chance of acceptance falls below this starts its count again, with kicks half
+# as large and twice as many transitions, down to `_FINEST` of the usual.
+_STUCK, _FINEST = 0.3, 1 / 8
 
-def sample(key: Array, divergence: LogitDivergence, steps: Any) -> tuple[Array, Array]:
+
+class _Pace(NamedTuple):
+    """[G, T] each."""
+
+    scale: Array  # on the kicks
+    left: Array  # transitions to go, in units of full-sized ones
+    recent: Array  # a moving average of the chance of acceptance
+    accepted: Array  # the sum of those chances
+    tried: Array
+
+    def after(self, chance: Array, steps: int) -> "_Pace":
+        recent = 0.7 * self.recent + 0.3 * chance
+        stuck = (recent < _STUCK) & (self.scale > _FINEST)
+        afresh = self.scale / 2, steps, 1
+        kept = self.scale, self.left - self.scale, recent
+        scale, left, recent = choose(stuck, afresh, kept)
+        return _Pace(scale, left, recent, self.accepted + chance, self.tried + 1)
+
+
+def sample(key: Array, divergence: LogitDivergence, steps: int) -> tuple[Array, Array]:
     """A Δ after `steps` transitions from the mode, and each block's mean chance of acceptance."""
     shape = divergence.theta.shape[:3]
 
@@ -30,13 +52,14 @@ def sample(key: Array, divergence: LogitDivergence, steps: Any) -> tuple[Array, 
         energy, gradient, _ = divergence.by_block(divergence.laplace(position))
         return energy, position - matvec(divergence.whitener, gradient)
 
-    def transition(step: Array, carry: Any) -> Any:
-        position, energy, force, accepted = carry
+    def transition(carry: Any) -> Any:
+        step, point, pace = carry
+        position, energy, force = point
         keys = per_key(lambda key: tuple(jax.random.split(jax.random.fold_in(key, step))), key)
         momentum = random_table(jax.random.normal, keys[0], shape)
         share, threshold = random_table(jax.random.uniform, keys[1], (2, *shape[1:]))
         # With the kick as the tangent of half the angle, a leap is also exact on flat ground.
-        kick = _KICKS[0] + share * (_KICKS[1] - _KICKS[0])
+        kick = pace.scale * (_KICKS[0] + share * (_KICKS[1] - _KICKS[0]))
         cos, sin = (1 - kick**2) / (1 + kick**2), 2 * kick / (1 + kick**2)
 
         def leap(_: Array, state: Any) -> Any:
@@ -52,11 +75,12 @@ def sample(key: Array, divergence: LogitDivergence, steps: Any) -> tuple[Array, 
         )
         gain = energy - new_energy + (dot(momentum, momentum) - dot(new_momentum, new_momentum)) / 2
         chance = jnp.where(jnp.isnan(gain), 0, jnp.exp(jnp.minimum(gain, 0)))
-        pairs = zip((new_position, new_energy, new_force), carry[:3], strict=True)
-        return *(jnp.where(threshold < chance, new, old) for new, old in pairs), accepted + chance
+        going, proposal = pace.left > 0, (new_position, new_energy, new_force)
+        point = choose(going & (threshold < chance), proposal, point)
+        return step + 1, point, choose(going, pace.after(chance, steps), pace)
 
     mode = jnp.zeros(shape + key.shape)
-    position, _, _, accepted = jax.lax.fori_loop(
-        0, steps, transition, (mode, mode[0], mode, mode[0])
-    )
-    return divergence.laplace(position), accepted / steps
+    zero, one = mode[0], mode[0] + 1
+    start = jnp.int32(0), (mode, zero, mode), _Pace(one, steps * one, one, zero, zero)
+    _, point, pace = jax.lax.while_loop(lambda carry: (carry[2].left > 0).any(), transition, start)
+    return divergence.laplace(point[0]), pace.accepted / pace.tried

@@ -63,6 +63,11 @@ class LinearGaussianModel(Node):
         """[m, m], Σ."""
         return jnp.einsum("ik...,jk...->ij...", *[self.noise_root] * 2, precision="highest")
 
+    @property
+    def reward_scale(self) -> Array:
+        """What a state and an action of the noise's size cost."""
+        return (jnp.trace(self.state_cost) + jnp.trace(self.action_cost)) * self.noise_scale**2
+
     def facts(self) -> dict[str, Any]:
         """What a sweep records about the instance."""
         return {name: getattr(self, name) for name in ("state_dim", "action_dim", "dim", "horizon")}

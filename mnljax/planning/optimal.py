@@ -17,10 +17,11 @@ def optimal_plan(model: Model, theta: Array) -> Plan:
 
 
 def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
-    """V*(θ) from the start, in stored units, and its gradient with the best policy held fixed."""
+    """V*(θ) from the start in units of `reward_scale`, and its gradient for the best policy."""
     if isinstance(model, LinearGaussianModel):
         regulator = riccati.regulate(model, theta)
-        return -regulator.cost, -riccati.cost_gradient(model, theta, regulator)
+        unit = -model.reward_scale
+        return regulator.cost / unit, riccati.cost_gradient(model, theta, regulator) / unit
     probabilities = computed_once(model.probabilities(theta))
     solved = backward.solve(model, probabilities)
     q = solved.q

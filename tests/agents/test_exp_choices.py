@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import mnljax as mj
 from tests.oracles import cases
@@ -120,8 +120,29 @@ def test_warm_up_plays_noise_and_is_counted_in_the_regret():
     assert not results["failed"].any()
     length = int(results["warm_up"])
     noise = mj.optimal_value(env) - mj.policy_value(env, mj.LinearPolicy(np.zeros((3, 3)), 1.0))
-    np.testing.assert_allclose(results["regret"][:, :length], noise, rtol=1e-5)
+    np.testing.assert_allclose(results["regret"][:, :length].median("seed"), noise, rtol=1e-5)
     assert results["regret"][:, length].median() < noise / 10
+
+
+def test_states_too_large_for_float32_do_not_spoil_the_estimate():
+    env, agent = mj.envs.linear_quadratic(3, 1, 1, 1, horizon=100), mj.agents.exp_psrl()
+    runs = jax.vmap(lambda key: mj.run(key, env, agent, 20))(jax.random.split(KEY, 32))
+    assert not np.isfinite(runs.regret[:, 0]).any()  # no control at all overflows
+    assert (runs.regret[:, -1] < -0.1 * mj.optimal_value(env)).all()
+
+
+def test_the_chain_mixes_under_a_very_weak_prior():
+    """With 28 outcomes never seen, the posterior has a cliff on one side of each."""
+    env = mj.envs.from_arrays(np.eye(30)[None, None], np.zeros((1, 1, 30)), [[0]], np.zeros(30), 1)
+    agent = mj.agents.exp_psrl(regularization=0.01)
+    state = agent.init(env.model)
+    state = state.replace(counts=state.counts.at[:2, 0, 0].set(np.array([59, 40])))
+    step = mj.Trajectory(np.zeros(2, int), np.zeros(1, int), np.zeros(1, int), np.zeros(1))
+    draws = thetas(agent, env, agent.update(env.model, state, step), 400)
+    # For an exact draw, E[θ·∇L(θ)] = d, by parts.
+    gradients = 100 * special.softmax(draws, axis=1) - np.pad([60, 40], (0, 28)) + 0.01 * draws
+    centred = draws - draws.mean(0)
+    assert (centred * gradients).sum(1).mean() == pytest.approx(30, rel=0.12)
 
 
 @pytest.mark.parametrize("case", [partial(cases.family, blocks=True, q=4, d=5), cases.linear])

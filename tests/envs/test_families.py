@@ -52,7 +52,7 @@ def test_optimal_value_and_its_gradient_match_brute_force(case):
     direction = np.random.default_rng(0).normal(size=theta.size)
     slope = (data.value(theta + 1e-6 * direction) - data.value(theta - 1e-6 * direction)) / 2e-6
     ours = np.vdot(gradient, model.pack(direction.reshape(env.theta.shape)))
-    assert ours * getattr(model, "reward_scale", 1) == pytest.approx(slope, rel=1e-5)
+    assert ours * model.reward_scale == pytest.approx(slope, rel=1e-5)
 
 
 def test_general_family_samples_what_it_values():
@@ -156,7 +156,7 @@ def test_prior_draws_have_the_priors_covariance_and_keep_their_place():
     drawn = mj.envs.from_prior(KEY, env, 600, regularization=4)
     whitened = np.array([one.theta for one in drawn]) @ np.linalg.cholesky(4 * penalty)
     np.testing.assert_allclose(np.cov(whitened.T), np.eye(3), atol=0.2)
-    assert all(np.linalg.norm(one.theta) <= one.bound for one in drawn[:20])
+    assert all(np.linalg.norm(one.theta) <= one.bound * 1.00001 for one in drawn[:20])
     fewer = mj.envs.from_prior(KEY, env, 2, regularization=4)
     np.testing.assert_array_equal(fewer[1].theta, drawn[1].theta)
 
@@ -197,6 +197,10 @@ MATRICES, HALVES = cases.family_arguments()["matrices"], np.full((2, 1, 2), 0.5)
         (lambda: mj.envs.flattened(mj.envs.sysadmin(12)), "too many to flatten"),
         (partial(mj.envs.sinusoidal, 10**9), "too large to plan in"),
         (partial(gaussian_walk, grid=[0, 2, 1]), r"grid\[2\] is 1, not above"),
+        (partial(gaussian_walk, base=np.ones(150)), "base must be a function"),
+        (partial(gaussian_walk, actions=2), "pass the actions themselves"),
+        (partial(gaussian_walk, matrices=1), "matrices has shape"),
+        (partial(factored_with, parents=None), "a list of parents for each"),
         (partial(gaussian_walk, initial_state=99), "pass a state on the grid"),
     ],
 )

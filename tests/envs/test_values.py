@@ -76,3 +76,8 @@ def test_the_value_is_differentiable_in_the_arrays(float64):
     theta, direction = arguments["theta"], np.random.default_rng(0).normal(size=(4, 3))
     slope = (value(theta + 1e-6 * direction) - value(theta - 1e-6 * direction)) / 2e-6
     assert_allclose((jax.grad(value)(theta) * direction).sum(), slope, rtol=1e-6)
+
+
+def test_one_state_may_have_many_outcomes():
+    env = mj.envs.from_arrays(np.eye(17)[None, None], np.zeros((1, 1, 17)), [[1]], np.zeros(17), 2)
+    assert mj.optimal_value(env) == pytest.approx(2)
