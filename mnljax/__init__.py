@@ -3,13 +3,22 @@
 from mnljax import agents, analysis, envs, kernels, planning
 from mnljax.analysis import plot, summary
 from mnljax.conformance import check_agent, check_env
-from mnljax.experiments import run_key, sweep
+from mnljax.experiments import (
+    Experiment,
+    grid,
+    load_experiment,
+    load_results,
+    run_experiment,
+    run_key,
+    sweep,
+)
 from mnljax.models import Trajectory, family
 from mnljax.planning import LinearPolicy, Plan
 from mnljax.pytree import Node
 from mnljax.simulation import Run, optimal_value, policy_value, rollout, run
 
 __all__ = [
+    "Experiment",
     "LinearPolicy",
     "Node",
     "Plan",
@@ -21,13 +30,17 @@ __all__ = [
     "check_env",
     "envs",
     "family",
+    "grid",
     "kernels",
+    "load_experiment",
+    "load_results",
     "optimal_value",
     "planning",
     "plot",
     "policy_value",
     "rollout",
     "run",
+    "run_experiment",
     "run_key",
     "summary",
     "sweep",

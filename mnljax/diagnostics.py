@@ -28,7 +28,8 @@ def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wa
     """The user's choice, checked before anything runs."""
     if not diagnostics or diagnostics is True:
         return bool(diagnostics)
-    names = (diagnostics,) if isinstance(diagnostics, str) else tuple(diagnostics)
+    listed = isinstance(diagnostics, Iterable) and not isinstance(diagnostics, str)
+    names = tuple(map(str, diagnostics)) if listed else (str(diagnostics),)
     known = _OF_PLAN
     if not known.issuperset(names):
         kinds = {type(env.model): env for env in envs}.values()

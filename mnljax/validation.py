@@ -25,7 +25,7 @@ def array_module(*values: Any) -> Any:
     return jnp if is_traced(*values) else np
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
     """A whole number, also when written as 1e4."""
     if is_traced(value):
         raise ValueError(f"{name} sets a shape, so it cannot be traced; pass a Python integer")
@@ -33,6 +33,8 @@ def count(name: str, value: Any, least: int = 1) -> int:
     real = isinstance(scalar, numbers.Real) and not isinstance(scalar, bool)
     if not (real and float(scalar).is_integer() and scalar >= least):
         raise ValueError(f"{name} is {value!r}; pass a whole number of at least {least}")
+    if scalar > most:
+        raise ValueError(f"{name} is {value!r}; pass at most {most:,}")
     return int(scalar)
 
 

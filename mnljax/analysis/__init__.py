@@ -2,15 +2,20 @@
 
 from mnljax.analysis.bounds import kappa_bound, kappa_star, lower_bound_rate, upper_bound
 from mnljax.analysis.family_bounds import exp_psrl_bound, exp_ucrl_bound
-from mnljax.analysis.summary import mean_interval, summary, summary_text
+from mnljax.analysis.selection import best_settings, environments
+from mnljax.analysis.summary import compare, mean_interval, slope, summary, summary_text
 
 __all__ = [
+    "best_settings",
+    "compare",
+    "environments",
     "exp_psrl_bound",
     "exp_ucrl_bound",
     "kappa_bound",
     "kappa_star",
     "lower_bound_rate",
     "mean_interval",
+    "slope",
     "summary",
     "summary_text",
     "upper_bound",

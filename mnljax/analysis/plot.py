@@ -1,23 +1,27 @@
-"""Figures. Each function returns its matplotlib Axes."""
+"""Figures. Each function returns its matplotlib Axes, and draws on `ax` if given one."""
 
-from itertools import cycle
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mnljax import validation
+from mnljax.analysis import selection
 from mnljax.analysis.bounds import lower_bound_rate, upper_bound
-from mnljax.analysis.summary import mean_interval
+from mnljax.analysis.summary import compare, mean_interval
+from mnljax.analysis.summary import slope as fitted_slope
 from mnljax.envs import FiniteEnv
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, for colour-blind readers; the dashes tell lines apart in greyscale.
+# Okabe and Ito's colours, for colour-blind readers; dashes and markers tell lines apart in grey.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9"
 DASHES = "-", "--", "-.", ":"
-_MOST_POINTS = 1000
+MARKERS = "os^Dv"
+_MOST_POINTS = 500
 
 
 def regret(
@@ -25,24 +29,99 @@ def regret(
 ) -> "Axes":
     """Each agent's mean cumulative regret with a confidence band, on log-log axes if `log`."""
     ax = _axes(ax)
-    curves = results["cumulative_regret"]
-    if "agent" not in curves.dims:
-        curves = curves.expand_dims("agent")
-    spacing = np.geomspace if log else np.linspace
-    shown = np.unique(spacing(1, curves.sizes["episode"], _MOST_POINTS).round().astype(int)) - 1
-    means, half_widths = mean_interval(curves.isel(episode=shown), confidence)
+    for label, curves, style in _series(results, "cumulative_regret", log):
+        _mean_band(ax, curves, confidence, label, style)
+    return _finish(ax, results, f"Cumulative regret (mean, {confidence:.0%} band)", log)
 
-    for mean, half_width, colour, dashes in zip(means, half_widths, cycle(COLOURS), cycle(DASHES)):
-        label = str(mean.agent.item()) + ("" if np.isfinite(mean).all() else " (runs failed)")
-        ax.plot(mean.episode, mean, color=colour, linestyle=dashes, label=label)
-        ax.fill_between(
-            mean.episode, mean - half_width, mean + half_width, color=colour, alpha=0.2, linewidth=0
-        )
-    _legend(ax)
-    scale = "log" if log else "linear"
-    ylabel = f"Cumulative regret (mean, {confidence:.0%} band)"
-    ax.set(xlabel="Episode", ylabel=ylabel, xscale=scale, yscale=scale)
-    ax.set_title(results.attrs.get("title", ""), parse_math=False)
+
+def quantiles(
+    results: "xr.Dataset", ax: "Axes | None" = None, *, share: float = 0.8, log: bool = False
+) -> "Axes":
+    """The median run, in a band that holds the middle `share` of runs: for heavy tails."""
+    ax, tail = _axes(ax), (1 - validation.number("share", share, below=1)) / 2
+    for label, curves, style in _series(results, "cumulative_regret", log):
+        runs = curves.values.reshape(-1, curves.sizes["episode"])
+        # Observed values only: between a number and a failed run's infinity there is none.
+        low, median, high = np.quantile(runs, [tail, 0.5, 1 - tail], axis=0, method="nearest")
+        _band(ax, curves.episode, median, low, high, label, style)
+    return _finish(ax, results, f"Cumulative regret (median, middle {share:.0%} of runs)", log)
+
+
+def slope(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95) -> "Axes":
+    """Mean regret on log-log axes, labelled with its slope over the shaded episodes."""
+    ax, last = _axes(ax), int(results.episode[-1])
+    for label, curves, style in _series(results, "cumulative_regret", log=True):
+        fitted, half_width = map(float, fitted_slope(curves, confidence))
+        label += f": slope {fitted:.2f}" * bool(np.isfinite(fitted))
+        label += f" ± {half_width:.2f}" * bool(np.isfinite(half_width))
+        _mean_band(ax, curves, confidence, label, style)
+    ax.axvspan(max(last / 10, 1), last, color="0.95", zorder=0)
+    return _finish(ax, results, f"Cumulative regret (mean, {confidence:.0%} band)", log=True)
+
+
+def diagnostic(
+    results: "xr.Dataset", name: str, ax: "Axes | None" = None, *, confidence: float = 0.95
+) -> "Axes":
+    """The mean of one diagnostic by episode, for the agents that have it."""
+    recorded = [str(x) for x in results.data_vars if "episode" in results[x].dims]
+    ax, name = _axes(ax), validation.choice("name", name, recorded)
+    for label, curves, style in _series(results, name, log=False):
+        if curves.notnull().any():
+            _mean_band(ax, curves, confidence, label, style)
+    return _finish(ax, results, f"{name} (mean, {confidence:.0%} band)", log=False)
+
+
+def sensitivity(
+    results: "xr.Dataset", option: str, ax: "Axes | None" = None, *, confidence: float = 0.95
+) -> "Axes":
+    """Final regret against one option of a grid, with a line for each setting of the others."""
+    ax, lines = _axes(ax), dict[str, list[Any]]()
+    option = validation.choice("option", option, swept_options(results))
+    parts = selection.environments(results)
+    for (name, part), row in product(parts.items(), range(results.sizes["agent"])):
+        one = part.isel(agent=row)
+        setting = {own: one[f"agent_{own}"].item() for own in swept_options(results)}
+        setting = {own: value for own, value in setting.items() if value == value and value != ""}
+        if option in setting:
+            others = (f"{own}={value}" for own, value in setting.items() if own != option)
+            label = ", ".join([one["agent_group"].item(), *others, *[name] * (len(parts) > 1)])
+            interval = mean_interval(one["cumulative_regret"].isel(episode=-1), confidence)
+            lines.setdefault(label, []).append((setting[option], *map(float, interval)))
+    for number, (label, points) in enumerate(lines.items()):
+        values, means, half_widths = map(np.array, zip(*sorted(points), strict=True))
+        label += "" if np.isfinite(means).all() else " (runs failed)"
+        style: Any = _style(number) | {"markevery": 1}
+        drawn = ax.errorbar(values, means, half_widths, capsize=3, **style)
+        drawn.lines[0].set_label(label)
+    _finish(ax, results, f"Final regret (mean, {confidence:.0%} interval)", log=False)
+    everything = np.array([point for points in lines.values() for point in points], object)
+    ax.set(xscale=_scale(everything[:, 0]), yscale=_scale(everything[:, 1]))
+    ax.set_xlabel(option, parse_math=False)
+    _plain_ticks(ax.xaxis, sorted(set(everything[:, 0])))
+    return ax
+
+
+def swept_options(results: "xr.Dataset") -> list[str]:
+    """The agents' options that a grid varied."""
+    names = (str(name) for name in results.coords if name != "agent_group")
+    return [name.removeprefix("agent_") for name in names if name.startswith("agent_")]
+
+
+def comparison(
+    results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95
+) -> "Axes":
+    """The paired difference in final regret between each two agents, with its interval."""
+    ax, table = _axes(ax), compare(results, confidence)
+    rows, spread = -np.arange(len(table)), table["high"] - table["difference"]
+    ax.axvline(0, color="0.6", linewidth=1)
+    ax.errorbar(table["difference"], rows, xerr=spread, fmt="o", color="black", capsize=3, ms=4)
+    names = [": ".join([*index[:-2], " − ".join(index[-2:])]) for index in table.index]
+    failed = np.where(np.isfinite(table["difference"]), "", " (runs failed)")
+    ax.set_yticks(rows, np.char.add(names, failed), parse_math=False, fontsize="small")
+    ax.set(
+        xlabel=f"Difference in final regret ({confidence:.0%} interval)",
+        ylim=(-len(rows) + 0.5, 0.5),
+    )
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -72,9 +151,77 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
+def _style(number: int) -> dict[str, Any]:
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "linestyle": DASHES[number % len(DASHES)],
+        "marker": MARKERS[number % len(MARKERS)],
+        "markevery": (0.03 + 0.035 * (number % 5), 0.2),
+        "markersize": 4.5,
+    }
+
+
+def _series(
+    results: "xr.Dataset", name: str, log: bool
+) -> Iterator[tuple[str, "xr.DataArray", dict[str, Any]]]:
+    """Each agent's runs in each environment, at spread episodes, with a label and a style."""
+    episodes, parts = results.episode.values, selection.environments(results)
+    spread = (np.geomspace if log else np.linspace)(episodes[0], episodes[-1], _MOST_POINTS)
+    shown = np.unique(np.searchsorted(episodes, spread - 1e-6))
+    lines = ((where, curves) for where, part in parts.items() for curves in part[name])
+    for number, (where, curves) in enumerate(lines):
+        label = str(curves.agent.item()) + f" on {where}" * (len(parts) > 1)
+        failed = name == "cumulative_regret" and not np.isfinite(curves[..., -1]).all()
+        yield label + " (runs failed)" * failed, curves.isel(episode=shown), _style(number)
+
+
+def _mean_band(ax: "Axes", curves: Any, confidence: float, label: str, style: Any) -> None:
+    mean, half_width = mean_interval(curves, confidence)
+    _band(ax, mean.episode, mean, mean - half_width, mean + half_width, label, style)
+
+
+def _band(ax: "Axes", x: Any, middle: Any, low: Any, high: Any, label: str, style: Any) -> None:
+    spaced = (np.isfinite(middle) & (middle > 0)).any()  # markers are spaced along a visible line
+    ax.plot(x, middle, label=label, **style if spaced else style | {"markevery": len(x) // 5 + 1})
+    ax.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
+
+
+def _scale(values: np.ndarray) -> str:
+    """Logarithmic for positive numbers that span a factor of five."""
+    numbers = [x for x in values if not isinstance(x, str) and np.isfinite(x)]
+    return "log" if numbers and 0 < 5 * min(numbers) <= max(numbers) else "linear"
+
+
+def _plain_ticks(axis: Any, values: list[Any]) -> None:
+    if len(values) <= 10:
+        axis.set_ticks([], minor=True)
+        axis.set_ticks(
+            values, [x if isinstance(x, str) else f"{x:g}" for x in values], parse_math=False
+        )
+
+
+def _finish(ax: "Axes", results: "xr.Dataset", quantity: str, log: bool) -> "Axes":
+    _legend(ax)
+    positive = any((np.asarray(line.get_ydata()) > 0).any() for line in ax.lines)
+    if log:
+        ax.set(xscale="log", yscale="log" if positive else "linear")
+    ax.set_xlabel("Episode")
+    ax.set_ylabel(quantity, parse_math=False)
+    ax.set_title(results.attrs.get("title", ""), parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
 def _legend(ax: "Axes") -> None:
     """Labels stay plain text, also those that start with an underscore or hold dollar signs."""
-    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    legend = ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    unnamed = "_child", "_nolegend_"
+    lines = [line for line in ax.lines if not str(line.get_label()).startswith(unnamed)]
+    if lines:
+        labels = [str(line.get_label()) for line in lines]
+        below: Any = {"loc": "upper left", "bbox_to_anchor": (0, -0.16), "borderaxespad": 0}
+        columns = 1 + (len(lines) > 3 and max(map(len, labels)) < 28)
+        legend = ax.legend(
+            lines, labels, frameon=False, fontsize="small", handlelength=3.5, ncols=columns, **below
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)

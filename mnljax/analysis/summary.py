@@ -1,10 +1,14 @@
-"""Means with confidence intervals, and a table of them."""
+"""Means with confidence intervals, and tables of them."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mnljax import validation
+from mnljax.analysis.selection import environments
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,27 +39,81 @@ def mean_interval(
     return mean, error * stats.t.ppf((1 + confidence) / 2, size - 1)
 
 
+def slope(
+    curves: "xr.DataArray", confidence: float = 0.95
+) -> tuple["xr.DataArray", "xr.DataArray"]:
+    """The slope of log mean regret against log episode, from K/10 to K, and its half-width.
+
+    It is ½ for √K regret and 1 for linear regret. The interval is by the delta method.
+    """
+    last = int(curves.episode[-1])
+    wanted = np.geomspace(max(last / 10, 1), last, 20)
+    curves = curves.isel(episode=np.unique(np.searchsorted(curves.episode, wanted - 1e-6)))
+    mean, centred = mean_interval(curves)[0], np.log(curves.episode) - np.log(curves.episode).mean()
+    with np.errstate(divide="ignore", invalid="ignore"):  # no regret, or a single episode
+        weights = centred / (centred**2).sum()
+        influence = (weights * curves / mean).sum("episode", skipna=False)
+        fitted = (weights * np.log(mean)).sum("episode", skipna=False)
+    return fitted, mean_interval(influence, confidence)[1]
+
+
+def stacked(results: Mapping[str, "xr.Dataset"], table: Callable) -> "pd.DataFrame":
+    """`table` of each environment, under an index level of their labels if there are several."""
+    import pandas as pd
+
+    parts = {name: table(part) for name, part in results.items()}
+    return pd.concat(parts, names=["environment"]) if len(parts) > 1 else parts.popitem()[1]
+
+
 def summary(results: "xr.Dataset", confidence: float = 0.95) -> "pd.DataFrame":
-    """One row per agent.
+    """One row per agent, in each environment.
 
     `regret` is the mean cumulative regret at the last episode, give or take `half_width`. `growth`
     is what the second half of the episodes added, over what the first did: 1 is linear regret.
     `clipped`, if that diagnostic was recorded, is the share of the last plan's Q-values at H.
     """
+    return stacked(environments(results), partial(_summary, confidence=confidence))
+
+
+def _summary(results: "xr.Dataset", confidence: float) -> "pd.DataFrame":
     import pandas as pd
 
-    if "agent" not in results.dims:
-        results = results.expand_dims("agent")
-    curves = results["cumulative_regret"]
+    curves, episodes = results["cumulative_regret"], results.episode.values
     regret, half_width = mean_interval(curves.isel(episode=-1), confidence)
-    halfway = curves.sel(episode=int(curves.episode[-1]) / 2, method="nearest")
     table = pd.DataFrame({"regret": regret.to_series(), "half_width": half_width.to_series()})
-    table["growth"] = table["regret"] / mean_interval(halfway)[0].to_series() - 1
+    means = mean_interval(curves)[0].values
+    with np.errstate(invalid="ignore"):
+        table["growth"] = (
+            table["regret"] / [np.interp(episodes[-1] / 2, episodes, x) for x in means] - 1
+        )
+    table["median"] = np.median(curves.values[..., -1], axis=(1, 2))
     runs = results["failed"].values.reshape(len(table), -1)
     table = table.assign(runs=runs.shape[1], failed=runs.sum(axis=1))
     if "clipped_share" in results:
         table["clipped"] = mean_interval(results["clipped_share"].isel(episode=-1))[0].to_series()
     return table
+
+
+def compare(results: "xr.Dataset", confidence: float = 0.95) -> "pd.DataFrame":
+    """Each agent's final regret less that of each later one, run by run, in each environment.
+
+    Agents face the same instances and random draws, so pairing them removes that noise. Each
+    interval stands alone: none is widened for the number of pairs.
+    """
+    return stacked(environments(results), partial(_compare, confidence=confidence))
+
+
+def _compare(results: "xr.Dataset", confidence: float) -> "pd.DataFrame":
+    import pandas as pd
+
+    final, rows = results["cumulative_regret"].isel(episode=-1), []
+    for first, second in combinations(final, 2):
+        with np.errstate(invalid="ignore"):  # both may have failed
+            mean, half_width = map(float, mean_interval(first - second, confidence))
+        labels = first.agent.item(), second.agent.item()
+        rows.append((*labels, mean, mean - half_width, mean + half_width))
+    columns = ["agent", "against", "difference", "low", "high"]
+    return pd.DataFrame(rows, columns=columns).set_index(columns[:2])
 
 
 def summary_text(results: "xr.Dataset") -> str:
@@ -64,21 +122,25 @@ def summary_text(results: "xr.Dataset") -> str:
     shown = table.rename(columns={"half_width": "95% +/-", "growth": "2nd half / 1st"})
     lines = [
         f"Mean cumulative regret after {int(results.episode[-1]):,} episodes",
-        shown.to_string(index_names=False, float_format=_figure, na_rep="-"),
+        shown.to_string(index_names=False, float_format=figure, na_rep="-"),
     ]
     for agent, row in table[table["failed"] > 0].iterrows():
         lines.append(
-            f"{agent}: {row['failed']:.0f} of {row['runs']:.0f} runs turned non-finite, "
+            f"{_name(agent)}: {row['failed']:.0f} of {row['runs']:.0f} runs turned non-finite, "
             "so its mean is not a result."
         )
     for agent, share in table.get("clipped", {}).items():
         if share >= _NEARLY_ALL:
             lines.append(
-                f"{agent}: {share:.0%} of its Q-values are still clipped at H. Its bonus is so "
-                "large that it cannot tell actions apart, and it plays at random."
+                f"{_name(agent)}: {share:.0%} of its Q-values are still clipped at H. Its bonus "
+                "is so large that it cannot tell actions apart, and it plays at random."
             )
     return "\n".join(lines)
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def _name(row: str | tuple[str, str]) -> str:
+    return row if isinstance(row, str) else f"{row[1]} on {row[0]}"

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mnljax import validation
+from mnljax import memory, validation
 from mnljax.envs.arrays import from_arrays
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.tabular import from_tabular, tabular_env
@@ -15,6 +15,7 @@ from mnljax.envs.tabular import from_tabular, tabular_env
 
 def _walk(states: int, back_stay_on: Any) -> np.ndarray:
     """[S, A, S] transitions from [A, 3] probabilities. A step off either end stays."""
+    memory.require("building this chain", 48 * states**2 * len(back_stay_on), "use fewer states")
     steps = np.clip(np.arange(states)[:, None] + np.array([-1, 0, 1]), 0, states - 1)
     return np.einsum("am,smt->sat", back_stay_on, np.eye(states)[steps])
 
@@ -79,6 +80,7 @@ def decoy_chain(
     """
     states = validation.count("states", states, least=2)
     actions = validation.count("actions", actions, least=2)
+    memory.require("building this chain", 80 * states * actions**2, "make it smaller")
     features = np.zeros((states, actions, 2, actions))
     features[:, :, 1] = np.eye(actions)
     successors = np.zeros((states, actions, 2), int)

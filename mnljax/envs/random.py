@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax import validation
+from mnljax import memory, validation
 from mnljax.envs.arrays import from_arrays
 from mnljax.envs.finite import FiniteEnv
 
@@ -34,6 +34,8 @@ def random_mnl(
     horizon, norm = validation.count("horizon", horizon), validation.number("norm", norm, zero=True)
     if outcomes > states:
         raise ValueError(f"outcomes is {outcomes}; pass at most states, which is {states}")
+    needed = 32 * states * actions * outcomes * (dim + 2)
+    memory.require("building this instance", needed, "make it smaller")
     theta_shape = (dim,) if shared else (horizon, dim)
     features, successors, rewards, theta = _draw(
         validation.random_key(key), (states, actions, outcomes), theta_shape

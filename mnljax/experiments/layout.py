@@ -1,4 +1,4 @@
-"""How a sweep's runs are divided into tiles."""
+"""How a sweep's runs are divided among processes, devices and tiles."""
 
 import math
 import os
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mnljax import memory
 from mnljax.agents import Agent
 from mnljax.envs import Env
 
@@ -19,62 +20,113 @@ _CPU_TILE_BYTES = 2**29
 
 
 class Tile(NamedTuple):
-    """Runs that advance together. Those after the first `used` only fill the width."""
+    """Runs that advance together. Lanes beyond them repeat the last, only to fill the width."""
 
-    instances: np.ndarray  # [width], positions in the list of environments
-    seeds: np.ndarray  # [width], positions in the list of seeds
-    used: int
-    sources: tuple[int, ...]  # one instance that all runs share, or one for each run
+    instances: np.ndarray  # [runs], positions in the list of environments
+    seeds: np.ndarray  # [runs]
+    width: int
+    shared: bool  # whether the runs are of one instance, and read one copy of its tables
+
+    def lanes(self, runs: np.ndarray) -> np.ndarray:
+        return np.pad(runs, (0, self.width - len(runs)), mode="edge")
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return tuple((self.instances[:1] if self.shared else self.lanes(self.instances)).tolist())
 
 
-def workers(device: Any) -> int:
-    """One thread per core keeps a CPU busy; one thread feeds an accelerator."""
-    if device.platform != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Shard(NamedTuple):
+    """One of `count` even parts of every agent's runs."""
+
+    number: int = 0
+    of: int = 1
+
+    def owns(self, instances: int, seeds: int) -> np.ndarray:
+        """[instances, seeds] booleans."""
+        runs = instances * seeds
+        return (np.arange(runs) * self.of // runs == self.number).reshape(instances, seeds)
+
+
+def local_devices() -> list[Any]:
+    """All of this process's, unless the user has chosen a default device."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
+def workers(devices: Sequence[Any]) -> list[Any]:
+    """The device of each thread. One thread per core keeps a CPU busy; one feeds an accelerator."""
+    if devices[0].platform != "cpu":
+        return list(devices)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
 
 
 def tiles(
-    envs: Sequence[Env], agent: Agent, seeds: int, device: Any, width: int | None
+    envs: Sequence[Env],
+    agent: Agent,
+    seeds: np.ndarray,
+    missing: np.ndarray,
+    threads: Sequence[Any],
+    width: int | None = None,
+    shards: int = 1,
 ) -> Iterator[Tile]:
-    """Every instance with every seed. Instances of one shape get tiles of one shape."""
+    """Tiles for the runs that are true in `missing`, which is [instances, seeds].
+
+    Their shape depends on the whole sweep and not on what is missing, so a resumed run rounds as
+    an uninterrupted one does. A given `width` also makes it the same for any number of shards.
+    """
     by_shape = defaultdict(list)
     for position, env in enumerate(envs):
         leaves, structure = jax.tree.flatten(env)
         by_shape[structure, tuple(leaf.shape for leaf in leaves)].append(position)
     for group in by_shape.values():
-        runs = len(group) * seeds
-        wide = min(width, runs) if width else _width(envs[group[0]], agent, runs, device)
-        # Runs of one instance share its tables, which is worth some idle lanes.
-        shared = len(group) == 1 or _padded(seeds, wide) <= 1.5 * seeds
-        for members in [[position] for position in group] if shared else [group]:
-            instances = np.repeat(members, seeds)
-            for start in range(0, len(instances), wide):
-                used = min(wide, len(instances) - start)
-                lanes = start + np.minimum(np.arange(wide), used - 1)
-                sources = members if shared else instances[lanes].tolist()
-                yield Tile(instances[lanes], lanes % seeds, used, tuple(sources))
+        runs, on_cpu = len(group) * len(seeds), threads[0].platform == "cpu"
+        if width:
+            wide = min(width, runs)
+        else:
+            wide = _width(
+                envs[group[0]], agent, math.ceil(runs / shards / len(threads)), threads[0]
+            )
+            # Runs of one instance share its tables, which is worth narrower tiles and idle lanes.
+            while on_cpu and wide > _NARROWEST_CPU_TILE and len(group) > 1 and len(seeds) >= 8:
+                if _padded(len(seeds), wide) <= 1.5 * len(seeds):
+                    break
+                wide //= 2
+        shared = len(group) == 1 or _padded(len(seeds), wide) <= 2 * len(seeds)
+        for members in np.array(group)[:, None] if shared else [np.array(group)]:
+            rows, columns = np.nonzero(missing[members])
+            for start in range(0, len(rows), wide):
+                part = slice(start, start + wide)
+                yield Tile(members[rows[part]], seeds[columns[part]], wide, shared)
+
+
+def tile_bytes(env: Env, agent: Agent, width: int) -> int:
+    """A generous estimate of what a tile needs on its device."""
+    records = 2 * 512  # the rows that one chunk of episodes returns
+    numbers = env.model.run_size + agent.working_size(env.model) + records
+    return width * env.parameter.dtype.itemsize * numbers
+
+
+def device_bytes(device: Any) -> int:
+    return memory.available() if device.platform == "cpu" else device.memory_stats()["bytes_limit"]
 
 
 def _padded(count: int, multiple: int) -> int:
     return math.ceil(count / multiple) * multiple
 
 
-def _bytes_per_run(env: Env, agent: Agent) -> int:
-    return env.parameter.dtype.itemsize * (env.model.run_size + agent.working_size(env.model))
-
-
 def _width(env: Env, agent: Agent, runs: int, device: Any) -> int:
+    """For a thread that has `runs` to play."""
     if device.platform != "cpu":
-        fitting = max(device.memory_stats()["bytes_limit"] // 2 // _bytes_per_run(env, agent), 1)
+        fitting = max(device_bytes(device) // 2 // tile_bytes(env, agent, 1), 1)
         return math.ceil(runs / math.ceil(runs / fitting))
     if agent.vectorises_alone(env.model):
         return 1
     cached = _CACHED_NUMBERS // env.model.stage_size
     width = min(
         int(np.clip(cached, _NARROWEST_CPU_TILE, _WIDEST_CPU_TILE)),
-        _CPU_TILE_BYTES // _bytes_per_run(env, agent),
-        math.ceil(runs / workers(device)),
+        _CPU_TILE_BYTES // tile_bytes(env, agent, 1),
+        runs,
     )
     # With too few runs to fill a vector, each runs alone and XLA vectorises over its states.
     if width < _NARROWEST_CPU_TILE // 2:

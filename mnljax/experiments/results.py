@@ -1,77 +1,141 @@
-"""A sweep's results as a labelled dataset."""
+"""A sweep's results as a labelled dataset, and as a netCDF file."""
 
+import io
+import platform
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-import xarray as xr
 from jax import Array
 
 from mnljax.agents import Agent
 from mnljax.envs import Env
+from mnljax.experiments import labels, storage
+from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.layout import Tile
+from mnljax.experiments.recording import Sums
 from mnljax.simulation import optimal_value
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 FORMAT_VERSION = 1
+FILE = "results.nc"
 RUNS = ("agent", "instance", "seed")
 
 
-def dataset(
-    envs: Sequence[Env],
-    agents: Mapping[str, Agent],
-    seeds: np.ndarray,
-    tables: Mapping[str, np.ndarray],
-    key: Array,
-    device: Any,
-) -> xr.Dataset:
-    """Label [agent, instance, seed, episode] tables, and record what produced them."""
-    regret = tables["regret"]
-    episodes = regret.shape[-1]
-    failed = _mark_failures(regret, list(agents))
-    facts = jax.device_get([_facts(env) for env in envs])
-    names = dict.fromkeys(name for one in facts for name in one)
-    return xr.Dataset(
-        {
-            **{name: ((*RUNS, "episode"), table) for name, table in tables.items()},
-            "cumulative_regret": ((*RUNS, "episode"), regret.cumsum(-1, dtype=np.float64)),
-            "failed": (RUNS, failed),
-            **{name: ("instance", [one.get(name, np.nan) for one in facts]) for name in names},
-            **_constants_table(envs, agents, episodes),
-            "definition": ("agent", [repr(agent) for agent in agents.values()]),
-        },
-        coords={
-            "agent": list(agents),
-            "instance": np.arange(len(envs)),
-            "seed": seeds.astype(np.int64),
-            "episode": np.arange(1, episodes + 1),
-        },
-        attrs={
-            "format_version": FORMAT_VERSION,
-            "mnljax_version": version("mnljax"),
-            "jax_version": jax.__version__,
-            "device": device.device_kind,
-            "precision": regret.dtype.name,
-            "key": np.asarray(jax.random.key_data(key)),
-        },
-    )
+class Tables:
+    """[agent, instance, seed, recorded episode] arrays, which finished tiles fill."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self._filling = experiment, threading.Lock()
+        runs = len(experiment.agents), len(experiment.envs), len(experiment.seeds)
+        self._agents = np.array(list(experiment.fingerprints.values()))
+        self.widths = np.zeros(runs, np.int32)  # 0 until a run is filled
+        self.cumulative = np.empty((*runs, len(experiment.ends)))
+        # A diagnostic stays NaN for an agent that does not have it.
+        self.means: dict[str, np.ndarray] = defaultdict(
+            lambda: np.full(self.cumulative.shape, np.nan, experiment.dtype)
+        )
+        self.platforms: dict[str, set[str]] = defaultdict(set)
+
+    def fill(self, agent: str, tile: Tile, sums: Sums, platform: Mapping[str, str]) -> None:
+        # Regret is infinite from a run's first non-finite episode on: xarray's means skip NaN.
+        regret = sums.tables["regret"]
+        regret = np.where(np.logical_and.accumulate(np.isfinite(regret)), regret, np.inf)
+        lengths = np.diff(sums.ends, prepend=0)
+        runs = tile.instances, self.experiment.columns(tile.seeds)
+        with self._filling:
+            for row in np.flatnonzero(self._agents == agent):
+                self.widths[row, *runs] = tile.width
+                self.cumulative[row, *runs] = regret.cumsum(axis=0).T
+                for name, table in (sums.tables | {"regret": regret}).items():
+                    self.means[name][row, *runs] = table.T / lengths
+            for name, value in platform.items():
+                self.platforms[name].add(value)
+
+    def dataset(self) -> "xr.Dataset":
+        """Label the tables, and record what produced them."""
+        import xarray as xr
+
+        experiment, agents = self.experiment, list(self.experiment.agents)
+        failed = np.isinf(self.cumulative[..., -1])
+        _warn_of_failures(agents, failed)
+        facts = jax.device_get([_facts(env) for env in experiment.envs])
+        names = dict.fromkeys(name for one in facts for name in one)
+        libraries = "mnljax", "jaxlib", "flax", "numpy", "xarray"
+        texts = {"title": experiment.title, "experiment": experiment.source}
+        return xr.Dataset(
+            {
+                **{name: ((*RUNS, "episode"), self.means[name]) for name in sorted(self.means)},
+                "cumulative_regret": ((*RUNS, "episode"), self.cumulative),
+                "failed": (RUNS, failed),
+                "batch_size": (RUNS, self.widths),
+                **{name: ("instance", [one.get(name, np.nan) for one in facts]) for name in names},
+                **_constants_table(experiment),
+                "definition": ("agent", [repr(agent) for agent in experiment.agents.values()]),
+            },
+            coords={
+                "agent": list(map(str, agents)),
+                **labels.coordinates(agents, "agent", "agent_"),
+                **experiment.instance_coordinates,
+                "seed": experiment.seeds.astype(np.int64),
+                "episode": experiment.ends,
+            },
+            attrs={
+                "format_version": FORMAT_VERSION,
+                **{name: text for name, text in texts.items() if text},
+                **{name: ", ".join(sorted(values)) for name, values in self.platforms.items()},
+                **{f"{name}_version": version(name) for name in libraries},
+                "python_version": platform.python_version(),
+                "precision": experiment.dtype.name,
+                "key": np.asarray(jax.random.key_data(experiment.key)),
+            },
+        )
 
 
-def _mark_failures(regret: np.ndarray, labels: list[str]) -> np.ndarray:
-    """Make regret infinite from a run's first non-finite episode on: xarray's means skip NaN."""
-    failed = ~np.isfinite(regret).all(axis=-1)
-    for run in map(tuple, np.argwhere(failed)):
-        regret[run][np.isfinite(regret[run]).argmin() :] = np.inf
-    for label, runs in zip(labels, failed, strict=True):
+def write_results(results: "xr.Dataset", path: Path) -> None:
+    # HDF5 writes to memory first, because it does not survive a full disk.
+    content = io.BytesIO()
+    results.to_netcdf(content, engine="h5netcdf")
+    storage.write_whole(path, content.getbuffer())
+
+
+def load_results(path: str | Path) -> "xr.Dataset":
+    """The results in a file, or in a sweep's folder. `xarray.open_dataset` reads them too."""
+    import xarray as xr
+
+    path = Path(path, FILE) if Path(path).is_dir() else Path(path)
+    if not path.exists():
+        raise ValueError(f"there is no {path}; run the experiment to its end first")
+    try:
+        results = xr.load_dataset(path, engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged, or is no netCDF file ({error})") from None
+    found = results.attrs.get("format_version")
+    if found != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {found}, and this mnljax reads {FORMAT_VERSION}; "
+            "pass a file that mnljax wrote, or upgrade it"
+        )
+    return results
+
+
+def _warn_of_failures(agents: Iterable[str], failed: np.ndarray) -> None:
+    for label, runs in zip(agents, failed, strict=True):
         if runs.any():
             warnings.warn(
                 f"{runs.sum()} of {runs.size} runs of {label!r} turned non-finite; their regret is "
                 "recorded as infinite, and results['failed'] says which",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
-    return failed
 
 
 @jax.jit
@@ -84,14 +148,12 @@ def _constants(agent: Agent, env: Env, episode: int) -> dict[str, Array]:
     return agent.constants(env.model, episode)
 
 
-def _constants_table(
-    envs: Sequence[Env], agents: Mapping[str, Agent], episodes: int
-) -> dict[str, Any]:
+def _constants_table(experiment: Experiment) -> dict[str, Any]:
     """Each constant at the last episode; NaN for an agent that does not have it."""
-    table: dict[str, np.ndarray] = {}
-    for row, agent in enumerate(agents.values()):
-        for column, env in enumerate(envs):
-            for name, value in _constants(agent, env, episodes).items():
-                values = table.setdefault(name, np.full((len(agents), len(envs)), np.nan))
-                values[row, column] = value
+    shape = len(experiment.agents), len(experiment.envs)
+    table: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan))
+    for row, agent in enumerate(experiment.agents.values()):
+        for column, env in enumerate(experiment.envs):
+            for name, value in _constants(agent, env, experiment.episodes).items():
+                table[name][row, column] = value
     return {name: (RUNS[:2], values) for name, values in table.items()}

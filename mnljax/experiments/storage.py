@@ -1,24 +1,103 @@
-"""Writing result files without losing any."""
+"""Files that are either whole or absent, and arrays in them. Nothing is pickled."""
 
-from collections.abc import Callable, Iterable
+import hashlib
+import io
+import json
+import os
+import re
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
+
+import jax
+import numpy as np
+
+PARTIAL = ".*.partial"
 
 
-def prepare_folder(folder: Path, names: Iterable[str], overwrite: bool) -> None:
-    """Create the folder, and fail now if the files could not or must not be written later."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"--out {folder} is a file; pass a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / name for name in names):
-        if path.exists() and not overwrite:
-            raise ValueError(f"{path} already exists; pass another --out, or --overwrite")
-    TemporaryDirectory(dir=folder).cleanup()
-
-
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """Write beside `path` and then rename, so that a failure leaves an earlier file as it was."""
-    with TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        partial = Path(scratch, path.name)
-        write(partial)
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    """Write beside `path` and then rename, so that a kill or a full disk leaves it as it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}; earlier files are whole") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_arrays(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, header=json.dumps([header, list(arrays)]), **arrays)
+    write_whole(path, content.getbuffer())
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Each member is read whole, so that its checksum is tested before it is parsed."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(str(error)) from None
+    return {name: np.lib.format.read_array(io.BytesIO(data)) for name, data in members.items()}
+
+
+def read_arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        arrays = read_npz(path)
+        header, names = json.loads(arrays["header"].item())
+        return header, {name: arrays[name] for name in names}
+    except (ValueError, KeyError) as error:
+        raise ValueError(
+            f"the checkpoint {path} is damaged ({error}); delete that one file, and the same "
+            "command will compute what it held again"
+        ) from None
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def flatten(tree: Any) -> dict[str, np.ndarray]:
+    """A pytree's leaves on the host, by path."""
+    return {
+        f"leaf{jax.tree_util.keystr(path)}": np.asarray(jax.random.key_data(x) if _is_key(x) else x)
+        for path, x in jax.tree.leaves_with_path(tree)
+    }
+
+
+def unflatten(arrays: Mapping[str, Any], like: Any) -> Any:
+    """The inverse of `flatten`, for a pytree of the structure, shapes and dtypes of `like`."""
+    expected = flatten(like)
+    if {n: (x.shape, x.dtype) for n, x in expected.items()} != {
+        n: (x.shape, x.dtype) for n, x in arrays.items() if n.startswith("leaf")
+    }:
+        raise ValueError("the agent's state has another form than the saved one")
+    leaves, structure = jax.tree.flatten(like)
+    restored = (
+        jax.random.wrap_key_data(arrays[name], impl=jax.random.key_impl(leaf))
+        if _is_key(leaf)
+        else jax.device_put(arrays[name])
+        for name, leaf in zip(expected, leaves, strict=True)
+    )
+    return jax.tree.unflatten(structure, restored)
+
+
+def outline(tree: Any) -> str:
+    """A pytree's classes and static fields as text, without the addresses that functions print."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(jax.tree.map(np.shape, tree)))
+
+
+def fingerprint(tree: Any) -> str:
+    digest = hashlib.sha256(outline(tree).encode())
+    for leaf in flatten(tree).values():
+        digest.update(leaf.astype(float).tobytes())
+    return digest.hexdigest()[:16]

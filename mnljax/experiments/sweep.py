@@ -1,31 +1,29 @@
-"""Many runs: agents × instances × seeds."""
+"""Running an experiment: in memory, or in a folder that it can resume from and share."""
 
-import math
-from collections import defaultdict
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
-from itertools import product
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.agents.base import Agent, as_agent
-from mnljax.diagnostics import wanted
-from mnljax.envs import Env
-from mnljax.experiments import layout
-from mnljax.experiments.workers import play_tiles
+from mnljax.agents.base import Agent
+from mnljax.experiments import layout, results, schedule, storage, workers
+from mnljax.experiments.checkpoints import Checkpoints
+from mnljax.experiments.experiment import Envs, Experiment
+from mnljax.experiments.recording import Sums
 
 if TYPE_CHECKING:
     import xarray as xr
 
+log = logging.getLogger("mnljax")
+
 
 def sweep(
-    envs: Env | Sequence[Env] | Mapping[str, Env],
+    envs: Envs,
     agents: Agent | Mapping[str, Agent],
     seeds: int | Sequence[int],
     episodes: int,
@@ -33,55 +31,131 @@ def sweep(
     diagnostics: bool | Iterable[str] = False,
     key: Array | None = None,
     batch_size: int | None = None,
+    digits: int | None = None,
+    out: str | Path | None = None,
     progress: bool = True,
 ) -> "xr.Dataset":
-    """Run every agent on every instance with every seed, on all cores or on the GPU.
+    """Run every agent on every instance with every seed, on all cores or on all local GPUs.
 
     Args:
-        envs: an environment, or a list or dict of them, which may differ in shape.
-        agents: agents by label, or one agent.
+        envs: an environment; a list of instances of one problem; or a dict of either, by label.
+            They may differ in shape.
+        agents: agents by label, or one agent. `grid` makes such dicts.
         seeds: how many seeds, counted from 0, or the seeds themselves.
         episodes: the length of each run.
         diagnostics: True to record all (docs/diagnostics.md), or the names of some.
         key: the root of all randomness; `jax.random.key(0)` by default.
         batch_size: how many runs advance together; by default it suits the device.
+        digits: record the episodes that have at most this many significant digits, and the last.
+            By default 4, which is every episode to 10,000, or fewer in a very large sweep.
+        out: a folder for checkpoints and `results.nc`. The same call resumes from it, and one with
+            more seeds, episodes, agents or instances computes only what is missing.
         progress: whether to show a progress bar when standard error is a terminal.
 
     Returns:
         `regret` and `cumulative_regret` by agent, instance, seed and episode, with the constants
         that each agent used (docs/sweeps.md).
     """
-    from mnljax.experiments import results
+    options: dict[str, Any] = {"key": key, "batch_size": batch_size, "digits": digits}
+    experiment = Experiment(envs, agents, seeds, episodes, diagnostics=diagnostics, **options)
+    found = run_experiment(experiment, out, progress=progress)
+    if found is None:
+        raise ValueError(f"{out} lacks the other processes' runs; it must be a folder they share")
+    return found
 
-    names = list(envs) if isinstance(envs, Mapping) else None
-    envs, agents, numbers = _checked_envs(envs), _checked_agents(agents), _checked_seeds(seeds)
-    episodes = validation.count("episodes", episodes)
-    key = jax.random.key(0) if key is None else validation.random_key(key)
-    width = None if batch_size is None else validation.count("batch_size", batch_size)
-    device = jnp.zeros(()).device
-    _require_fits(envs, agents)
-    asked = wanted(diagnostics, envs, agents.values())
-    shape = len(agents), len(envs), len(numbers), episodes
 
-    # A diagnostic stays NaN for an agent that does not have it.
-    tables: dict[str, np.ndarray] = defaultdict(
-        partial(np.full, shape, np.nan, jnp.result_type(float))
-    )
-    with _progress_bar(math.prod(shape), progress) as report:
+def run_experiment(
+    experiment: Experiment,
+    out: str | Path | None = None,
+    *,
+    shard: tuple[int, int] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> "xr.Dataset | None":
+    """The experiment's results, or None if other shards have yet to finish.
 
-        def store(
-            row: int, tile: layout.Tile, played: slice, record: dict[str, np.ndarray]
-        ) -> None:
-            runs = tile.instances[: tile.used], tile.seeds[: tile.used]
-            for name, values in record.items():
-                tables[name][row, *runs, played] = values[: tile.used]
-            report(tile.used * (played.stop - played.start))
+    `shard=(I, N)` does one of N parts, counted from 0 or from 1. Under `jax.distributed` each
+    process is a shard, and waits for the others. `overwrite` discards the folder's saved work.
+    """
+    together = shard is None and jax.process_count() > 1
+    number, of = (jax.process_index(), jax.process_count()) if shard is None else shard
+    of = validation.count("the number of shards", of)
+    part = layout.Shard(validation.count("shard", number, least=0, most=of) % of, of)
+    if of > 1 and (out is None or overwrite):
+        raise ValueError("shards need one `out` folder that they share, and cannot overwrite it")
+    with jax.enable_x64(experiment.dtype == "float64"):
+        if out is None:
+            return _in_memory(experiment, progress).dataset()
+        return _in_folder(experiment, Path(out), part, together, overwrite, progress)
 
-        for row, agent in enumerate(agents.values()):
-            plan = layout.tiles(envs, agent, len(numbers), device, width)
-            play_tiles(key, envs, agent, numbers, episodes, asked, plan, partial(store, row))
-    labelled = results.dataset(envs, agents, numbers, tables, key, device)
-    return labelled if names is None else labelled.assign_coords(instance=names)
+
+def _in_memory(experiment: Experiment, progress: bool) -> results.Tables:
+    threads = layout.workers(layout.local_devices())
+    todo = schedule.jobs(experiment, [], layout.Shard(), threads)
+    threads = schedule.fitting_threads(experiment, todo, threads)
+    tables = results.Tables(experiment)
+
+    def finished(job: workers.Job, sums: Sums) -> None:
+        tables.fill(job.fingerprint, job.tile, sums, workers.platform(threads[0]))
+
+    with _progress_bar(schedule.episodes_left(experiment, todo), progress) as report:
+        workers.play_jobs(experiment, todo, threads, None, finished, report)
+    return tables
+
+
+def _in_folder(
+    experiment: Experiment,
+    out: Path,
+    shard: layout.Shard,
+    together: bool,
+    overwrite: bool,
+    progress: bool,
+) -> "xr.Dataset | None":
+    from mnljax.experiments.locks import Locks
+
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{out} is a file; pass a folder")
+    checkpoints = Checkpoints(out / "checkpoints", experiment)
+    locks = Locks(checkpoints.folder / "locks", shard)
+    threads = layout.workers(layout.local_devices())
+    try:
+        with locks.entering() as alone:
+            saved = [] if overwrite else checkpoints.survey()
+            if not saved and not overwrite and (out / results.FILE).exists():
+                raise ValueError(
+                    f"{out / results.FILE} already exists, with no checkpoints to go on from; "
+                    "use another folder, or ask to overwrite it"
+                )
+            todo = schedule.jobs(experiment, saved, shard, threads)
+            threads = schedule.fitting_threads(experiment, todo, threads)
+            schedule.require_disk(experiment, todo, out)
+            if alone and not saved:
+                checkpoints.clear()
+            checkpoints.keep_instances()
+            for partial in out.rglob(storage.PARTIAL) if alone else ():
+                partial.unlink()
+        left = schedule.episodes_left(experiment, todo)
+        if saved:
+            log.info("Resuming from %s, with %s episodes left to play", out, f"{left:,}")
+        with _progress_bar(left, progress) as report:
+            workers.play_jobs(experiment, todo, threads, checkpoints, lambda *_: None, report)
+        if together:
+            locks.wait_for_others()
+        return _merge(checkpoints, out / results.FILE)
+    finally:
+        locks.own.release()
+
+
+def _merge(checkpoints: Checkpoints, path: Path) -> "xr.Dataset | None":
+    tables = results.Tables(checkpoints.experiment)
+    for saved, arrays in checkpoints.read_all():
+        if saved.done == checkpoints.experiment.episodes:
+            tables.fill(saved.agent, saved.tile, checkpoints.sums(arrays), saved.platform)
+    if not tables.widths.all():
+        return None
+    found = tables.dataset()
+    results.write_results(found, path)
+    return found
 
 
 @contextmanager
@@ -95,49 +169,3 @@ def _progress_bar(episodes: int, wanted: bool) -> Iterator[Callable[[int], None]
     ) as bar:
         task = bar.add_task("Sweeping", total=episodes)
         yield lambda played: bar.advance(task, played)
-
-
-def _checked_envs(envs: Any) -> list[Env]:
-    envs = envs.values() if isinstance(envs, Mapping) else envs
-    listed = list(envs) if isinstance(envs, Iterable) else [envs]
-    if not listed:
-        raise ValueError("envs is empty; pass an environment or a list of them")
-    for position, env in enumerate(listed):
-        if not isinstance(env, Env):
-            raise ValueError(
-                f"envs[{position}] is a {type(env).__name__}; "
-                "pass an environment, such as mnljax.envs.riverswim()"
-            )
-        if env.model.batch_rank:
-            raise ValueError(f"envs[{position}] is a batch made by vmap; pass a list of instances")
-    return listed
-
-
-def _checked_agents(agents: Any) -> dict[str, Agent]:
-    labelled = dict(agents) if isinstance(agents, Mapping) else {"agent": agents}
-    if not labelled or isinstance(agents, list | tuple):
-        raise ValueError("agents must be a dict from labels to agents, with at least one entry")
-    for label in labelled:
-        if not isinstance(label, str):
-            raise ValueError(f"agents has the label {label!r}; use a string, such as '{label}'")
-    return {label: as_agent(f"agents[{label!r}]", agent) for label, agent in labelled.items()}
-
-
-def _require_fits(envs: Sequence[Env], agents: Mapping[str, Agent]) -> None:
-    for (label, agent), (position, env) in product(agents.items(), enumerate(envs)):
-        try:
-            agent.check(env.model)
-        except ValueError as error:
-            raise ValueError(f"agents[{label!r}] cannot run on envs[{position}]: {error}") from None
-
-
-def _checked_seeds(seeds: Any) -> np.ndarray:
-    if np.ndim(seeds) == 0:
-        return np.arange(validation.count("seeds", seeds), dtype=np.uint32)
-    listed = validation.real_array("seeds", seeds)
-    if listed.ndim != 1 or not listed.size:
-        raise ValueError(f"seeds has shape {listed.shape}; pass a count or a list of seeds")
-    validation.indices("seeds", listed, 2**32)
-    first = np.isin(np.arange(listed.size), np.unique(listed, return_index=True)[1])
-    validation.require("seeds", first, listed, "repeats {:.0f}; list each seed once")
-    return listed.astype(np.uint32)

@@ -84,15 +84,15 @@ def advance(
 
 
 def chunks(
-    play_more: Callable, state: Any, episodes: int
-) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-    """Play a tile to the end, yielding each chunk's episodes and its [runs, count] records."""
-    done, count = 0, 1
+    play_more: Callable, state: Any, done: int, episodes: int
+) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
+    """Play a tile to the end, yielding the state after each chunk and its [count, runs] records."""
+    count = 1
     while done < episodes:
         count, started = min(count, episodes - done), time.perf_counter()
         state, record = play_more(state, done, count)
-        played = {name: np.asarray(rows)[:count].T for name, rows in record.items()}
+        played = {name: np.asarray(rows)[:count] for name, rows in record.items()}
         pace = (time.perf_counter() - started) / count
-        yield slice(done, done + count), played
+        yield state, played
         done += count
         count = int(np.clip(CHUNK_SECONDS / max(pace, 1e-9), 1, MOST_CHUNK_EPISODES))

@@ -1,0 +1,89 @@
+"""The agents and environments that an experiment file can name."""
+
+import difflib
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from mnljax import agents, envs
+
+# These take functions or environments, which a file cannot hold.
+_PYTHON_ONLY = "on_grid", "flattened", "from_prior"
+
+# Parameters for which a list is the value, and not a sweep axis.
+ARRAYS = {
+    *("features", "successors", "rewards", "theta", "mask", "offsets", "outcome_rewards"),
+    *("transitions", "parents", "local_actions", "arms", "psi", "phi", "matrices", "base"),
+    *("A", "B", "Q", "R", "noise_covariance", "initial_state", "penalty"),
+}
+
+
+def _factories(package: Any) -> dict[str, Callable]:
+    found = {name: getattr(package, name) for name in package.__all__ if name not in _PYTHON_ONLY}
+    return {name: value for name, value in found.items() if inspect.isfunction(value)}
+
+
+AGENTS, ENVS = _factories(agents), _factories(envs)
+
+
+def _bare(name: str) -> str:
+    """UCRL-MNL+, RiverSwim and ucrl_mnl_plus are all names as people write them."""
+    return re.sub(r"[\W_]", "", name.replace("+", "plus")).casefold()
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """A message that gives the nearest valid spelling, or all if none is near."""
+    by_bare = {_bare(option): option for option in known}
+    nearest = difflib.get_close_matches(_bare(name), by_bare, n=1)
+    if nearest:
+        return f"unknown {what} {name!r}; did you mean {by_bare[nearest[0]]!r}?"
+    return f"unknown {what} {name!r}; the choices are {', '.join(by_bare.values()) or 'none'}"
+
+
+def find(what: str, name: str, builtin: dict[str, Callable], folder: Path) -> Callable:
+    """A built-in factory, or the user's as `module:name` or `file.py:name`, from `folder` first."""
+    if ":" not in name and "." not in name:
+        by_bare = {_bare(option): factory for option, factory in builtin.items()}
+        if _bare(name) not in by_bare:
+            raise ValueError(unknown(what, name, builtin))
+        return by_bare[_bare(name)]
+    file, is_file, attribute = name.rpartition(".py:")
+    if is_file:
+        folder, name = (folder / file).parent, f"{Path(file).name}:{attribute}"
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise ValueError(f"cannot import {name!r} from {folder}: {error}") from None
+    return found if callable(found) else lambda: found
+
+
+def parameters(factory: Callable) -> dict[str, inspect.Parameter]:
+    listed = inspect.signature(factory).parameters
+    return {name: one for name, one in listed.items() if not name.startswith("_")}
+
+
+def listing() -> str:
+    """Everything built in, with its parameters. Those shown with no value must be given."""
+    lines = []
+    for heading, builtin in ("Agents", AGENTS), ("Environments", ENVS):
+        lines += [f"{heading}:", ""]
+        for name, factory in builtin.items():
+            shown = [
+                own if one.default is one.empty else f"{own}={_default(one.default)}"
+                for own, one in parameters(factory).items()
+                if own != "key"
+            ]
+            summary = (inspect.getdoc(factory) or "").partition("\n")[0]
+            lines += [f"  {name}({', '.join(shown)})", f"      {summary}"]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _default(value: Any) -> str:
+    return "auto" if value is None else str(value).lower()

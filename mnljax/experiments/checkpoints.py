@@ -1,0 +1,139 @@
+"""A sweep's saved work: one file for each tile, with its runs' states and sums so far."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mnljax.experiments import storage
+from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.layout import Tile
+from mnljax.experiments.recording import Sums
+
+FORMAT_VERSION = 1
+
+# Machines may round a generated instance differently by this share of each table's largest entry.
+_INSTANCE_ROUNDING = 4e-6
+
+
+class Saved(NamedTuple):
+    path: Path
+    agent: str  # its fingerprint
+    tile: Tile
+    done: int
+    platform: dict[str, str]
+
+
+class Checkpoints:
+    """Work is filed under what an agent is and not its label, so labels and order may change."""
+
+    def __init__(self, folder: Path, experiment: Experiment) -> None:
+        self.folder, self.experiment = folder, experiment
+        self.labels = {agent: label for label, agent in experiment.fingerprints.items()}
+        asked = experiment.asked
+        self.settings = {
+            "checkpoint format": FORMAT_VERSION,
+            "key": np.asarray(jax.random.key_data(experiment.key)).tolist(),
+            "precision": experiment.dtype.name,
+            "diagnostics": asked if isinstance(asked, bool) else sorted(set(asked)),
+        }
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("runs/*/[0-9]*.npz"))
+
+    def clear(self) -> None:
+        for part in filter(Path.exists, (self.folder / "runs", self.folder / "instances")):
+            shutil.rmtree(part)
+
+    def survey(self) -> list[Saved]:
+        """All saved tiles, or a `ValueError` if one is damaged or no part of this experiment."""
+        return [saved for saved, _ in self.read_all()]
+
+    def read_all(self) -> Iterator[tuple[Saved, dict[str, np.ndarray]]]:
+        return map(self._read, self.files())
+
+    def keep_instances(self) -> None:
+        """Compare each instance with the saved one, and only then save those that are new."""
+        envs = self.experiment.envs
+        paths = [self.folder / "instances" / f"{position}.npz" for position in range(len(envs))]
+        for position, (path, env) in enumerate(zip(paths, envs, strict=True)):
+            if path.exists() and not _same(env, *storage.read_arrays(path)):
+                raise self._changed(f"instance {position} is another MDP than before")
+        for path, env in zip(paths, envs, strict=True):
+            if not path.exists():
+                storage.write_arrays(path, {"outline": storage.outline(env)}, storage.flatten(env))
+
+    def save(
+        self, agent: str, tile: Tile, sums: Sums, state: Any, platform: dict[str, str]
+    ) -> None:
+        ends = sums.reached
+        header = {
+            "settings": self.settings,
+            "label": self.labels[agent],
+            "width": tile.width,
+            "shared": tile.shared,
+            "platform": platform,
+        }
+        arrays = {"instances": tile.instances, "seeds": tile.seeds, "ends": ends}
+        arrays |= {f"sum.{name}": table[: len(ends)] for name, table in sums.tables.items()}
+        path = self.folder / "runs" / agent / f"{tile.instances[0]}-{tile.seeds[0]}.npz"
+        storage.write_arrays(path, header, arrays | storage.flatten(state))
+
+    def restore(self, saved: Saved, like: Any) -> tuple[Sums, Any]:
+        """The tile's sums, and its state in the form of `like`."""
+        arrays = self._read(saved.path)[1]
+        try:
+            return self.sums(arrays), storage.unflatten(arrays, like)
+        except ValueError as error:
+            raise self._changed(f"for {self.labels[saved.agent]!r}, {error}") from None
+
+    def sums(self, arrays: dict[str, np.ndarray]) -> Sums:
+        sums = Sums(self.experiment.ends, len(arrays["seeds"]))
+        record = {name[4:]: x for name, x in arrays.items() if name.startswith("sum.")}
+        sums.add(record, arrays["ends"])
+        return sums
+
+    def _read(self, path: Path) -> tuple[Saved, dict[str, np.ndarray]]:
+        (header, arrays), experiment = storage.read_arrays(path), self.experiment
+        tile = Tile(arrays["instances"], arrays["seeds"], header["width"], header["shared"])
+        done = int(arrays["ends"][-1])
+        for name, value in self.settings.items():
+            if header["settings"][name] != value:
+                raise self._changed(
+                    f"its {name} was {header['settings'][name]}, and is now {value}"
+                )
+        if path.parent.name not in self.labels:
+            raise self._changed(f"the agent {header['label']!r} has changed or is gone")
+        if tile.instances.max() >= len(experiment.envs):
+            raise self._changed(f"it had an instance {tile.instances.max()}")
+        if not (known := np.isin(tile.seeds, experiment.seeds)).all():
+            raise self._changed(f"it had a seed {tile.seeds[~known].max()}")
+        if done > experiment.episodes:
+            raise self._changed(f"it had {done:,} episodes or more, not {experiment.episodes:,}")
+        if not np.isin(experiment.ends[experiment.ends < done], arrays["ends"]).all():
+            raise self._changed(
+                f"it recorded fewer episodes than digits = {experiment.digits} asks"
+            )
+        return Saved(path, path.parent.name, tile, done, header["platform"]), arrays
+
+    def _changed(self, how: str) -> ValueError:
+        return ValueError(
+            f"{self.folder.parent} holds a different experiment: {how}. Only seeds, episodes, "
+            "agents and instances may be added; undo the change, or use another folder"
+        )
+
+
+def _same(env: Any, header: dict[str, Any], saved: dict[str, np.ndarray]) -> bool:
+    def close(new: np.ndarray, old: np.ndarray) -> bool:
+        if new.dtype.kind != "f":
+            return np.array_equal(new, old)
+        peak = np.abs(old).max(where=np.isfinite(old), initial=0)
+        return np.allclose(new, old, rtol=0, atol=_INSTANCE_ROUNDING * peak, equal_nan=True)
+
+    leaves = storage.flatten(env)
+    return header["outline"] == storage.outline(env) and all(
+        close(leaf, saved[name]) for name, leaf in leaves.items()
+    )

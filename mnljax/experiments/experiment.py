@@ -1,0 +1,128 @@
+"""A checked description of many runs: agents × instances × seeds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mnljax import memory, validation
+from mnljax.agents.base import Agent, as_agent
+from mnljax.diagnostics import wanted
+from mnljax.envs import Env
+from mnljax.experiments import labels, recording, storage
+
+# An environment, a list of instances of one problem, or a dict of either by label.
+Envs = Env | Sequence[Env] | Mapping[str, Env | Sequence[Env]]
+
+_ALL_DIAGNOSTICS = 10  # about as many as any agents have between them
+
+
+class Experiment:
+    """The arguments of `sweep` that decide its results, which documents them."""
+
+    def __init__(
+        self,
+        envs: Envs,
+        agents: Agent | Mapping[str, Agent],
+        seeds: int | Sequence[int],
+        episodes: int,
+        *,
+        diagnostics: bool | Iterable[str] = False,
+        key: Array | None = None,
+        batch_size: int | None = None,
+        digits: int | None = None,
+        title: str = "",
+        source: str = "",
+    ) -> None:
+        self.envs, self.instance_coordinates = _checked_envs(envs)
+        self.agents = _checked_agents(agents)
+        _require_compatible(self.envs, self.agents)
+        self.episodes = validation.count("episodes", episodes, most=2**31 - 1)
+        self.key = jax.random.key(0) if key is None else validation.random_key(key)
+        self.batch_size = None if batch_size is None else validation.count("batch_size", batch_size)
+        self.asked = wanted(diagnostics, self.envs, self.agents.values())
+        self.dtype = np.dtype(jnp.result_type(float))
+        self.title, self.source = title, source
+
+        count = np.size(seeds) if np.ndim(seeds) else validation.count("seeds", seeds, most=2**32)
+        runs = len(self.agents) * len(self.envs) * count
+        if digits is None:
+            digits = recording.default_digits(runs, self.episodes)
+        self.digits = validation.count("digits", digits, most=7)
+        self.ends = recording.recorded_episodes(self.episodes, self.digits)
+        self.variables = 1 + (_ALL_DIAGNOSTICS if self.asked is True else len(self.asked or ()))
+        self.result_bytes = runs * len(self.ends) * (8 + self.variables * self.dtype.itemsize)
+        fix = "use fewer runs or diagnostics, or record fewer episodes with a lower `digits`"
+        memory.require(f"the results of {runs:,} runs", 2 * self.result_bytes, fix)
+        self.seeds = _checked_seeds(seeds)
+        self._seed_order = np.argsort(self.seeds)
+        self.fingerprints = {label: storage.fingerprint(x) for label, x in self.agents.items()}
+
+    def columns(self, seeds: np.ndarray) -> np.ndarray:
+        """Where these are among the experiment's seeds."""
+        return self._seed_order[np.searchsorted(self.seeds, seeds, sorter=self._seed_order)]
+
+
+def _checked_envs(envs: Any) -> tuple[list[Env], dict[str, Any]]:
+    """Every instance, and their coordinates in the results.
+
+    Several problems take turns, so that more instances of each leave the others in their places.
+    """
+    by_label = envs if isinstance(envs, Mapping) else {"": envs}
+    lists = {name: list(x) if isinstance(x, Iterable) else [x] for name, x in by_label.items()}
+    if not lists or not all(lists.values()):
+        raise ValueError("envs is empty; pass an environment or a list of them")
+    places = sorted(
+        ((draw, name) for name, own in lists.items() for draw in range(len(own))),
+        key=lambda place: place[0],
+    )
+    for draw, name in places:
+        env, place = lists[name][draw], f"envs[{name!r}]" if name != "" else f"envs[{draw}]"
+        if not isinstance(env, Env):
+            raise ValueError(
+                f"{place} is a {type(env).__name__}; "
+                "pass an environment, such as mnljax.envs.riverswim()"
+            )
+        if env.model.batch_rank:
+            raise ValueError(f"{place} is a batch made by vmap; pass a list of instances")
+    names = [name for _, name in places]
+    coordinates: dict[str, Any] = {"instance": np.arange(len(places))}
+    if isinstance(envs, Mapping):
+        coordinates |= labels.coordinates(names, "instance", "env_")
+        coordinates["environment"] = "instance", list(map(str, names))
+        if all(isinstance(env, Env) for env in envs.values()):
+            coordinates["instance"] = list(map(str, names))
+    return [lists[name][draw] for draw, name in places], coordinates
+
+
+def _checked_agents(agents: Any) -> dict[str, Agent]:
+    labelled = dict(agents) if isinstance(agents, Mapping) else {"agent": agents}
+    if not labelled or isinstance(agents, list | tuple):
+        raise ValueError("agents must be a dict from labels to agents, with at least one entry")
+    for label in labelled:
+        if not isinstance(label, str):
+            raise ValueError(f"agents has the label {label!r}; use a string, such as '{label}'")
+    return {label: as_agent(f"agents[{label!r}]", agent) for label, agent in labelled.items()}
+
+
+def _require_compatible(envs: Sequence[Env], agents: Mapping[str, Agent]) -> None:
+    for (label, agent), (position, env) in product(agents.items(), enumerate(envs)):
+        try:
+            agent.check(env.model)
+        except ValueError as error:
+            raise ValueError(f"agents[{label!r}] cannot run on envs[{position}]: {error}") from None
+
+
+def _checked_seeds(seeds: Any) -> np.ndarray:
+    if np.ndim(seeds) == 0:
+        return np.arange(int(seeds), dtype=np.uint32)
+    listed = validation.indices("seeds", seeds, 2**32)
+    if listed.ndim != 1 or not listed.size:
+        raise ValueError(f"seeds has shape {listed.shape}; pass a count or a list of seeds")
+    first = np.isin(np.arange(listed.size), np.unique(listed, return_index=True)[1])
+    validation.require("seeds", first, listed, "repeats {}; list each seed once")
+    return listed.astype(np.uint32)

@@ -1,0 +1,199 @@
+"""Experiment files (docs/experiments.md)."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from mnljax import memory, validation
+from mnljax.agents.base import as_agent
+from mnljax.envs import Env, from_prior
+from mnljax.experiments import catalogue, storage
+from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.labels import Label, grid
+from mnljax.experiments.toml import Document, Place
+
+BUILTIN = Path(__file__).with_name("builtin.toml")
+
+_PASSED_ON = "seeds", "episodes", "diagnostics", "batch_size", "digits", "title"
+_TOP_LEVEL = *_PASSED_ON, "key", "precision", "env", "envs", "agents"
+_ENV_KEYS = "name", "instances", "file", "prior"
+# An .npz file needs no `name` if it holds one of these arrays.
+_IMPORTERS = {
+    "features": "from_arrays",
+    "transitions": "from_tabular",
+    "psi": "from_exponential_family",
+    "arms": "from_logistic_bandit",
+    "A": "linear_quadratic",
+}
+
+
+def load_experiment(path: str | Path = BUILTIN, **overrides: Any) -> Experiment:
+    """The experiment in a TOML file. `overrides`, such as `seeds=8`, replace top-level values."""
+    document = Document(Path(path))
+    _require_known(document, (), _TOP_LEVEL)
+    top = document.root | overrides
+    for name in ("seeds", "episodes", "agents"):
+        if name not in top:
+            raise document.error((), f"{name} is missing")
+    if ("env" in top) == ("envs" in top):
+        raise document.error((), "give either one [env] table, or [envs.LABEL] tables")
+    with document.blame(()):
+        precision = top.get("precision", np.dtype(jax.numpy.result_type(float)).name)
+        validation.choice("precision", precision, ("float32", "float64"))
+        if not isinstance(top.get("title", ""), str):
+            raise ValueError("title must be text, in quotes")
+        key = jax.random.key(validation.count("key", top.get("key", 0), least=0, most=2**31 - 1))
+        with jax.enable_x64(precision == "float64"):
+            agents = _merged(document, _tables(document, "agents"), _agents)
+            places = [("env",)] if "env" in top else _tables(document, "envs")
+            envs = _merged(document, places, partial(_envs, key=key))
+            options = {name: top[name] for name in _PASSED_ON if name in top}
+            return Experiment(envs, agents, key=key, source=document.text, **options)
+
+
+def _tables(document: Document, name: str) -> list[Place]:
+    if not isinstance(document.root[name], dict) or not document.root[name]:
+        raise document.error((name,), f"write one [{name}.LABEL] table for each")
+    return [(name, label) for label in document.root[name]]
+
+
+def _merged(document: Document, places: Iterable[Place], build: Callable) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for place in places:
+        if not isinstance(document[place], dict):
+            header = "env" if place == ("env",) else f"{place[0]}.LABEL"
+            raise document.error(place, f"expected a table; put its options under [{header}]")
+        with document.blame(place):
+            built = build(document, place)
+        if taken := merged.keys() & built.keys():
+            raise document.error(place, f"the label {taken.pop()!r} is used twice")
+        merged |= built
+    return merged
+
+
+def _agents(document: Document, place: Place) -> dict[str, Any]:
+    factory = _factory(document, place, "agent", catalogue.AGENTS, place[-1])
+    _require_known(document, place, ("name", *catalogue.parameters(factory)), factory)
+
+    def build(**options: Any) -> Any:
+        return as_agent("what it names", _call(factory, options))
+
+    return grid(place[-1], build, **_options(document, place, but=("name",)))
+
+
+def _envs(document: Document, place: Place, key: Array) -> dict[str, list[Env]]:
+    table, options = document[place], _options(document, place, but=("name", "instances"))
+    files = np.ravel(options.get("file", [])).tolist()
+    arrays = {file: _arrays(document, place, file) for file in files}
+    implied = [_IMPORTERS[name] for own in arrays.values() for name in _IMPORTERS if name in own]
+    if place == ("env",) and "name" not in table and not implied:
+        raise ValueError("name is missing; `mnljax list` shows the choices")
+    name = implied[0] if implied else place[-1]
+    factory = _factory(document, place, "environment", catalogue.ENVS, name)
+    accepted = catalogue.parameters(factory).keys()
+    _require_known(document, place, (*_ENV_KEYS, *accepted - {"key"}), factory)
+    count = validation.count("instances", table.get("instances", 1))
+    # No run's key descends from this one, since no instance has this position.
+    root = jax.random.fold_in(key, 2**32 - 1)
+
+    def build(file: str | None = None, prior: Any = None, **options: Any) -> list[Env]:
+        stored = arrays.get(file, {})
+        for name in stored:
+            if name in options:
+                raise ValueError(f"{name} is also in {file}; give it once")
+            if name not in accepted:
+                raise ValueError(f"file {file} has an {catalogue.unknown('array', name, accepted)}")
+
+        def draw(number: int) -> Env:
+            keyed = {"key": jax.random.fold_in(root, number)} if "key" in accepted else {}
+            return _call(factory, stored | options | keyed)
+
+        first = draw(0)
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(first)) + 2**14
+        memory.require(f"{count:,} instances", count * size, "use fewer")
+        if prior is not None:
+            weight = validation.number("prior", prior)
+            return from_prior(
+                jax.random.fold_in(root, 2**32 - 1), first, count, regularization=weight
+            )
+        return [first, *(draw(n) if "key" in accepted else first for n in range(1, count))]
+
+    label = (
+        place[-1] if place != ("env",) else files[0] if len(files) == 1 else _name(factory, name)
+    )
+    return _unpacked(grid(label, build, **options))
+
+
+def _name(factory: Callable, default: str) -> str:
+    return getattr(factory, "__name__", default).replace("<lambda>", default)
+
+
+def _unpacked(built: Mapping[Any, list[Any]]) -> dict[str, list[Env]]:
+    """A factory such as `suite` gives several problems by name."""
+    envs: dict[str, list[Env]] = {}
+    for label, draws in built.items():
+        if isinstance(draws[0], Mapping):
+            envs |= {Label(name, label.options): [x[name] for x in draws] for name in draws[0]}
+        else:
+            envs[label] = draws
+    return envs
+
+
+def _factory(document: Document, place: Place, what: str, builtin: Any, default: str) -> Callable:
+    table = document[place]
+    with document.blame((*place, "name") if "name" in table else place):
+        name = table.get("name", default)
+        if not isinstance(name, str):
+            raise ValueError(f"name is {name!r}; give one name, in quotes, and a table for each")
+        return catalogue.find(what, name, builtin, document.path.resolve().parent)
+
+
+def _require_known(
+    document: Document, place: Place, known: Collection[str], factory: Callable | None = None
+) -> None:
+    if factory and any(x.kind is x.VAR_KEYWORD for x in catalogue.parameters(factory).values()):
+        return
+    for name in document[place]:
+        if name not in known:
+            misplaced = place and name in _TOP_LEVEL
+            message = catalogue.unknown("key", name, known)
+            moved = f"{name} belongs at the top of the file, above the first table"
+            raise document.error((*place, name), moved if misplaced else message)
+
+
+def _options(document: Document, place: Place, but: Collection[str]) -> dict[str, Any]:
+    """For `grid`: sweep axes as lists, and arrays as tuples."""
+
+    def read(name: str, value: Any) -> Any:
+        if isinstance(value, dict) and list(value) == ["each"] and isinstance(value["each"], list):
+            return value["each"]
+        if isinstance(value, dict) and list(value) == ["value"]:
+            return tuple(value["value"]) if isinstance(value["value"], list) else value["value"]
+        if isinstance(value, list):
+            is_array = name in catalogue.ARRAYS or any(isinstance(x, list) for x in value)
+            return tuple(value) if is_array else value
+        return value
+
+    return {name: read(name, value) for name, value in document[place].items() if name not in but}
+
+
+def _call(factory: Callable, options: dict[str, Any]) -> Any:
+    for name, one in catalogue.parameters(factory).items():
+        variadic = one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        if one.default is one.empty and name not in options and not variadic:
+            raise ValueError(f"{name} is missing")
+    return factory(**options)
+
+
+def _arrays(document: Document, place: Place, file: Any) -> dict[str, Any]:
+    path = document.path.parent / Path(str(file)).expanduser()
+    try:
+        return storage.read_npz(path)
+    except ValueError as error:
+        message = f"cannot read {path} as arrays saved by numpy.savez: {error}"
+        raise document.error((*place, "file"), message) from None

@@ -1,0 +1,63 @@
+"""What is left of a sweep for this process to do, and whether that fits."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mnljax import memory
+from mnljax.experiments import layout
+from mnljax.experiments.checkpoints import Saved
+from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.workers import Job
+
+
+def jobs(
+    experiment: Experiment, saved: Sequence[Saved], shard: layout.Shard, threads: Sequence[Any]
+) -> list[Job]:
+    """Unfinished tiles, each for the shard that owns its first run, then the runs in no tile."""
+    envs, seeds, found = experiment.envs, experiment.seeds, []
+    own = shard.owns(len(envs), len(seeds))
+    agents = {experiment.fingerprints[label]: x for label, x in experiment.agents.items()}
+    for fingerprint, agent in agents.items():
+        missing = own.copy()
+        for one in (one for one in saved if one.agent == fingerprint):
+            columns = experiment.columns(one.tile.seeds)
+            missing[one.tile.instances, columns] = False
+            if one.done < experiment.episodes and own[one.tile.instances[0], columns[0]]:
+                found.append(Job(fingerprint, agent, one.tile, one))
+        new = layout.tiles(envs, agent, seeds, missing, threads, experiment.batch_size, shard.of)
+        found += [Job(fingerprint, agent, tile) for tile in new]
+    return found
+
+
+def episodes_left(experiment: Experiment, todo: Sequence[Job]) -> int:
+    done = (job.saved.done if job.saved else 0 for job in todo)
+    return sum(
+        len(j.tile.seeds) * (experiment.episodes - d) for j, d in zip(todo, done, strict=True)
+    )
+
+
+def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[Any]) -> list[Any]:
+    """As many of the threads as memory allows, or a `ValueError` if not even one fits."""
+    kinds = {(job.fingerprint, job.tile.instances[0], job.tile.width): job for job in todo}.values()
+    needs = (
+        layout.tile_bytes(experiment.envs[j.tile.instances[0]], j.agent, j.tile.width)
+        for j in kinds
+    )
+    need, left = max(needs, default=1), layout.device_bytes(threads[0])
+    fix = "use a smaller problem or batch_size, or more memory"
+    if threads[0].platform != "cpu":
+        memory.require("one batch of runs", need, fix, left)
+        return threads
+    memory.require("one batch of runs and the results", need + experiment.result_bytes, fix, left)
+    return threads[: (left - experiment.result_bytes) // need]
+
+
+def require_disk(experiment: Experiment, todo: Sequence[Job], folder: Path) -> None:
+    """The results and the sums behind them. The agents' states come on top."""
+    runs = sum(len(job.tile.seeds) for job in todo if not job.saved)
+    sums = 8 * runs * len(experiment.ends) * experiment.variables
+    fix = "free some space, or record fewer episodes with a lower `digits`"
+    free = shutil.disk_usage(folder).free
+    memory.require(f"the files in {folder}", sums + experiment.result_bytes, fix, free)
