@@ -43,7 +43,8 @@ def factors() -> None:
     def row(machines: int) -> list[object]:
         env = envs.sysadmin(machines)
         runs = [(env, exp_psrl()), (env, mj.agents.uniform())]
-        runs += [(envs.flattened(env), mj.agents.psrl())] * (machines <= 5)
+        if machines <= 5:
+            runs.append((envs.flattened(env), mj.agents.psrl()))
         regrets = [mj.summary(mj.sweep(*run, 32, 500))["regret"].item() for run in runs]
         return [machines, env.model.states, env.model.dim, *regrets, "-"][:6]
 

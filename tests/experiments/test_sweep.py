@@ -5,10 +5,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mnljax as mj
-from mnljax.experiments import layout, tiles
+from mnljax.experiments import layout, recording, schedule, tiles
 from tests.oracles.problem import SHAPES, random_problem
 
 KEY = jax.random.key(0)
@@ -135,20 +137,39 @@ def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch, terminal
 
 @pytest.mark.parametrize("device", [jax.devices("cpu")[0], GPU])
 @pytest.mark.parametrize(("instances", "seeds"), [(1, 1), (1, 77), (3, 40), (100, 1), (9, 5)])
-def test_every_run_is_in_exactly_one_tile(device, instances, seeds):
-    plan = list(layout.tiles([instance()] * instances, AGENT, seeds, device, None))
-    runs = [run for t in plan for run in zip(t.instances[: t.used], t.seeds, strict=False)]
+@pytest.mark.parametrize("shards", [1, 3])
+def test_every_run_is_in_exactly_one_tile(device, instances, seeds, shards):
+    envs, threads = [instance()] * instances, layout.workers([device])
+    owned = (layout.Shard(number, shards).owns(instances, seeds) for number in range(shards))
+    plan = [
+        tile
+        for own in owned
+        for tile in layout.tiles(envs, AGENT, np.arange(seeds), own, threads, shards=shards)
+    ]
+    runs = [run for tile in plan for run in zip(tile.instances, tile.seeds, strict=True)]
     assert sorted(runs) == list(np.ndindex(instances, seeds))
-    assert all((tile.instances == tile.sources).all() for tile in plan)
-    assert len({len(tile.seeds) for tile in plan}) == 1
+    assert all((tile.lanes(tile.instances) == tile.sources).all() for tile in plan)
+    assert len({tile.width for tile in plan}) == 1
+
+
+@pytest.mark.parametrize("seeds", [8, 17, 40, 1000])
+def test_seeds_share_one_copy_of_their_instance(seeds):
+    missing, threads = np.ones((50, seeds), bool), layout.workers(jax.devices("cpu"))
+    plan = layout.tiles([instance()] * 50, AGENT, np.arange(seeds), missing, threads)
+    assert all(len(tile.sources) == 1 for tile in plan)
 
 
 def test_a_gpu_takes_far_wider_tiles():
-    plan = list(layout.tiles([mj.envs.random_mnl(KEY)], AGENT, 100_000, GPU, None))
-    assert len(plan) == 1
+    runs = np.arange(100_000), np.ones((1, 100_000), bool)
+    for cards in (1, 4):
+        assert (
+            len(list(layout.tiles([mj.envs.random_mnl(KEY)], AGENT, *runs, [GPU] * cards))) == cards
+        )
 
 
-@pytest.mark.parametrize("name", ["ucrl_mnl_ol", "ucrl_mnl_ll", "orrl_mnl", "ucrl_vtr", "psrl"])
+@pytest.mark.parametrize(
+    "name", ["ucrl_mnl_ol", "ucrl_mnl_ll", "orrl_mnl", "ucrl_vtr", "psrl", "exp_ucrl", "exp_psrl"]
+)
 @pytest.mark.parametrize("shape", ["everything by stage", "wide"])
 def test_the_sweep_lowers_for_cuda_at_full_precision(name, shape):
     agent, runs = tiles.side_by_side([getattr(mj.agents, name)()]), np.arange(4096)
@@ -170,6 +191,8 @@ def test_the_sweep_lowers_for_cuda_at_full_precision(name, shape):
         ({"seeds": []}, "seeds has shape (0,)"),
         ({"episodes": -5}, "episodes is -5"),
         ({"episodes": True}, "episodes is True"),
+        ({"seeds": 4e9, "episodes": 1e9}, "4,000,000,000 runs would need about 7,872.00 GB"),
+        ({"episodes": 1e10}, "pass at most 2,147,483,647"),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"envs": []}, "envs is empty"),
         ({"envs": [3]}, "envs[0] is a int"),
@@ -182,3 +205,46 @@ def test_bad_arguments_are_named(change, message):
     arguments = {"envs": instance(), "agents": AGENT, "seeds": 1, "episodes": 1} | change
     with pytest.raises(ValueError, match=re.escape(message)):
         mj.sweep(**arguments)
+
+
+def test_a_batch_that_cannot_fit_is_refused_and_a_tight_one_takes_fewer_threads(monkeypatch):
+    env = instance()
+    need = layout.tile_bytes(env, AGENT, 16)
+    monkeypatch.setattr("mnljax.memory.available", lambda: need // 2)
+    with pytest.raises(ValueError, match="one batch of runs and the results would need about"):
+        mj.sweep(env, AGENT, 32, 2)
+    monkeypatch.setattr("mnljax.memory.available", lambda: need * 3 // 2)
+    experiment, threads = mj.Experiment(env, AGENT, 64, 2, batch_size=16), jax.devices("cpu") * 4
+    todo = schedule.jobs(experiment, [], layout.Shard(), threads)
+    assert len(schedule.fitting_threads(experiment, todo, threads)) == 1
+
+
+def test_thinned_curves_are_exact_at_the_episodes_that_they_keep():
+    options = {"seeds": 3, "episodes": 1234, "diagnostics": "optimistic"}
+    full, thin = (mj.sweep(instance(), AGENT, digits=digits, **options) for digits in (None, 1))
+    assert full.sizes["episode"] == 1234
+    assert thin.episode[-4:].values.tolist() == [800, 900, 1000, 1234]
+    assert_allclose(
+        thin["cumulative_regret"], full["cumulative_regret"].sel(episode=thin.episode), rtol=1e-13
+    )
+    for name in ("regret", "optimistic"):
+        assert_allclose(thin[name][..., -1], full[name][..., 1000:].mean("episode"), rtol=1e-5)
+
+
+@given(st.integers(1, 3000), st.integers(1, 3), st.lists(st.integers(1, 700), min_size=1))
+def test_sums_do_not_depend_on_the_chunks(episodes, digits, counts):
+    values = np.random.default_rng(0).lognormal(0, 12, (episodes, 2)).astype(np.float32)
+    ends = recording.recorded_episodes(episodes, digits)
+    once, in_chunks = recording.Sums(ends, 2), recording.Sums(ends, 2)
+    once.add({"regret": values})
+    for chunk in filter(len, np.split(values, np.cumsum(counts))):
+        in_chunks.add({"regret": chunk})
+    assert_array_equal(in_chunks.tables["regret"], once.tables["regret"])
+    assert_allclose(once.tables["regret"].cumsum(0), values.cumsum(0, float)[ends - 1], rtol=1e-12)
+    assert np.isin(ends[:-1], recording.recorded_episodes(7 * episodes, digits + 1)).all()
+
+
+def test_large_sweeps_record_a_bounded_number_of_values():
+    assert mj.Experiment(instance(), AGENT, 1024, 2000).digits == 4
+    for seeds, episodes in [(100_000, 2000), (32, 10**6), (10_000, 10**7)]:
+        assert mj.Experiment(instance(), AGENT, seeds, episodes).result_bytes < 410e6

@@ -1,0 +1,8 @@
+#!/bin/bash
+# Sixteen independent jobs. Each may be pre-empted and requeued; the last to finish merges them.
+#SBATCH --array=0-15
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+
+srun mnljax run examples/radius.toml --out results --shard "$SLURM_ARRAY_TASK_ID/16"

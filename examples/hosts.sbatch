@@ -1,0 +1,9 @@
+#!/bin/bash
+# One job on two hosts. jax.distributed reads the layout from SLURM, and gives each task one GPU.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+
+srun mnljax run examples/radius.toml --out results --distributed
