@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9"
 DASHES = "-", "--", "-.", ":"
 MARKERS = "os^Dv"
-_MOST_POINTS = 500
+_MOST_POINTS, _DIAGNOSTIC_POINTS = 500, 60
 
 
 def regret(
@@ -44,7 +44,7 @@ def quantiles(
         # Observed values only: between a number and a failed run's infinity there is none.
         low, median, high = np.quantile(runs, [tail, 0.5, 1 - tail], axis=0, method="nearest")
         _band(ax, curves.episode, median, low, high, label, style)
-    return _finish(ax, results, f"Cumulative regret (median, middle {share:.0%} of runs)", log)
+    return _finish(ax, results, f"Cumulative regret (median, middle {share:.0%})", log)
 
 
 def slope(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95) -> "Axes":
@@ -62,10 +62,19 @@ def slope(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float 
 def diagnostic(
     results: "xr.Dataset", name: str, ax: "Axes | None" = None, *, confidence: float = 0.95
 ) -> "Axes":
-    """The mean of one diagnostic by episode, for the agents that have it."""
+    """One diagnostic, averaged over short spans of episodes, for the agents that have it."""
     recorded = [str(x) for x in results.data_vars if "episode" in results[x].dims]
     ax, name = _axes(ax), validation.choice("name", name, recorded)
-    for label, curves, style in _series(results, name, log=False):
+    lengths = results.episode.copy(data=np.diff(results.episode, prepend=0))
+    shown = _spread(results.episode.values, np.linspace, _DIAGNOSTIC_POINTS)
+    sums, steps = (
+        x.cumsum("episode", skipna=False).isel(episode=shown)
+        for x in (results[name] * lengths, lengths)
+    )
+    means = sums.copy(data=np.diff(sums, prepend=0) / np.diff(steps, prepend=0)).to_dataset(
+        name=name
+    )
+    for label, curves, style in _series(means, name, log=False):
         if curves.notnull().any():
             _mean_band(ax, curves, confidence, label, style)
     return _finish(ax, results, f"{name} (mean, {confidence:.0%} band)", log=False)
@@ -115,7 +124,7 @@ def comparison(
     rows, spread = -np.arange(len(table)), table["high"] - table["difference"]
     ax.axvline(0, color="0.6", linewidth=1)
     ax.errorbar(table["difference"], rows, xerr=spread, fmt="o", color="black", capsize=3, ms=4)
-    names = [": ".join([*index[:-2], " − ".join(index[-2:])]) for index in table.index]
+    names = [": ".join([*index[:-2], "\n− ".join(index[-2:])]) for index in table.index]
     failed = np.where(np.isfinite(table["difference"]), "", " (runs failed)")
     ax.set_yticks(rows, np.char.add(names, failed), parse_math=False, fontsize="small")
     ax.set(
@@ -161,13 +170,17 @@ def _style(number: int) -> dict[str, Any]:
     }
 
 
+def _spread(episodes: np.ndarray, spacing: Any, points: int) -> np.ndarray:
+    """The positions of at most this many recorded episodes, the first and the last among them."""
+    return np.unique(np.searchsorted(episodes, spacing(episodes[0], episodes[-1], points) - 1e-6))
+
+
 def _series(
     results: "xr.Dataset", name: str, log: bool
 ) -> Iterator[tuple[str, "xr.DataArray", dict[str, Any]]]:
     """Each agent's runs in each environment, at spread episodes, with a label and a style."""
-    episodes, parts = results.episode.values, selection.environments(results)
-    spread = (np.geomspace if log else np.linspace)(episodes[0], episodes[-1], _MOST_POINTS)
-    shown = np.unique(np.searchsorted(episodes, spread - 1e-6))
+    parts = selection.environments(results)
+    shown = _spread(results.episode.values, np.geomspace if log else np.linspace, _MOST_POINTS)
     lines = ((where, curves) for where, part in parts.items() for curves in part[name])
     for number, (where, curves) in enumerate(lines):
         label = str(curves.agent.item()) + f" on {where}" * (len(parts) > 1)
@@ -214,11 +227,14 @@ def _finish(ax: "Axes", results: "xr.Dataset", quantity: str, log: bool) -> "Axe
 
 def _legend(ax: "Axes") -> None:
     """Labels stay plain text, also those that start with an underscore or hold dollar signs."""
+    from matplotlib.transforms import ScaledTranslation
+
     unnamed = "_child", "_nolegend_"
     lines = [line for line in ax.lines if not str(line.get_label()).startswith(unnamed)]
     if lines:
         labels = [str(line.get_label()) for line in lines]
-        below: Any = {"loc": "upper left", "bbox_to_anchor": (0, -0.16), "borderaxespad": 0}
+        lowered = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)
+        below: Any = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": lowered}
         columns = 1 + (len(lines) > 3 and max(map(len, labels)) < 28)
         legend = ax.legend(
             lines, labels, frameon=False, fontsize="small", handlelength=3.5, ncols=columns, **below

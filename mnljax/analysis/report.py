@@ -80,7 +80,7 @@ def _figures(results: "xr.Dataset", everything: Any, best: Any, agents: int) -> 
         name: (best, getattr(plot, name), agents) for name in ("regret", "quantiles", "slope")
     }
     if agents > 1:
-        figures["comparison"] = best, plot.comparison, math.comb(agents, 2) - 10
+        figures["comparison"] = best, plot.comparison, 2 * math.comb(agents, 2) - 14
     for option in plot.swept_options(results):
         draw = partial(plot.sensitivity, option=option)
         figures[f"sensitivity-{option}"] = everything, draw, results.sizes["agent"] // 2

@@ -54,7 +54,8 @@ def slope(
         weights = centred / (centred**2).sum()
         influence = (weights * curves / mean).sum("episode", skipna=False)
         fitted = (weights * np.log(mean)).sum("episode", skipna=False)
-    return fitted, mean_interval(influence, confidence)[1]
+    # Rounded, so that a flat curve has slope 0 and not ±1e-15.
+    return fitted.round(9) + 0, mean_interval(influence, confidence)[1].round(9)
 
 
 def stacked(results: Mapping[str, "xr.Dataset"], table: Callable) -> "pd.DataFrame":
@@ -119,7 +120,9 @@ def _compare(results: "xr.Dataset", confidence: float) -> "pd.DataFrame":
 def summary_text(results: "xr.Dataset") -> str:
     """`summary` for a terminal, with a sentence for each thing that a reader must not miss."""
     table = summary(results)
-    shown = table.rename(columns={"half_width": "95% +/-", "growth": "2nd half / 1st"})
+    shown = table.round({"growth": 3}).rename(
+        columns={"half_width": "95% +/-", "growth": "2nd half / 1st"}
+    )
     lines = [
         f"Mean cumulative regret after {int(results.episode[-1]):,} episodes",
         shown.to_string(index_names=False, float_format=figure, na_rep="-"),

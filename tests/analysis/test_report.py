@@ -124,3 +124,13 @@ def test_a_report_survives_hostile_labels_failures_and_no_regret(shape):
         for kind in tables.FORMATS
     }
     assert bytes(files["slope.pdf"]).startswith(b"%PDF")
+
+
+def test_a_diagnostic_is_averaged_so_that_no_event_is_missed():
+    regret = np.ones((1, 1, 2, 6000))
+    results = results_of(regret)
+    flags = results["cumulative_regret"] * 0 + (results.episode == 3333)
+    ax = mj.plot.diagnostic(results.assign(flag=flags), "flag")
+    episodes, means = ax.lines[0].get_xydata().T
+    assert means @ np.diff(episodes, prepend=0) == pytest.approx(1)
+    plt.close(ax.figure)
