@@ -115,7 +115,7 @@ def interruptions() -> None:
             now, exiting = time.time(), seconds(process.wait)
             files = [
                 x
-                for x in broken.glob("out/checkpoints/runs/*/*.npz")
+                for x in broken.glob("out/mnljax-checkpoints/runs/*/*.npz")
                 if x.stat().st_mtime > started
             ]
             ages = [

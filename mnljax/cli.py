@@ -26,8 +26,13 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    help="Reinforcement learning in multinomial-logit and exponential-family MDPs.",
 )
+
+
+@app.callback()
+def main() -> None:
+    """Reinforcement learning in multinomial-logit and exponential-family MDPs."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
 @app.command()

@@ -32,7 +32,8 @@ def count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
     scalar = value.item() if getattr(value, "shape", None) == () else value
     real = isinstance(scalar, numbers.Real) and not isinstance(scalar, bool)
     if not (real and float(scalar).is_integer() and scalar >= least):
-        raise ValueError(f"{name} is {value!r}; pass a whole number of at least {least}")
+        bare = ", without quotes" * isinstance(value, str)
+        raise ValueError(f"{name} is {value!r}; pass a whole number of at least {least}{bare}")
     if scalar > most:
         raise ValueError(f"{name} is {value!r}; pass at most {most:,}")
     return int(scalar)

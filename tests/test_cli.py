@@ -18,7 +18,7 @@ def test_run_writes_results_resumes_and_never_overwrites_silently(tmp_path):
     assert "UCRL-MNL-OL (theory): 100% of its Q-values are still clipped" in first.stdout
     assert first.stdout.count("still clipped") == 1
     assert sorted(path.name for path in out.iterdir()) == [
-        "checkpoints",
+        "mnljax-checkpoints",
         "regret.png",
         "results.nc",
     ]

@@ -1,5 +1,6 @@
 """Figures. Each function returns its matplotlib Axes, and draws on `ax` if given one."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import numpy as np
 from mnljax import validation
 from mnljax.analysis import selection
 from mnljax.analysis.bounds import lower_bound_rate, upper_bound
-from mnljax.analysis.summary import compare, mean_interval
+from mnljax.analysis.summary import compare, mean_interval, summary
 from mnljax.analysis.summary import slope as fitted_slope
 from mnljax.envs import FiniteEnv
 
@@ -74,7 +75,7 @@ def diagnostic(
     means = sums.copy(data=np.diff(sums, prepend=0) / np.diff(steps, prepend=0)).to_dataset(
         name=name
     )
-    for label, curves, style in _series(means, name, log=False):
+    for label, curves, style in _series(means.assign(failed=results["failed"]), name, log=False):
         if curves.notnull().any():
             _mean_band(ax, curves, confidence, label, style)
     return _finish(ax, results, f"{name} (mean, {confidence:.0%} band)", log=False)
@@ -93,7 +94,7 @@ def sensitivity(
         setting = {own: value for own, value in setting.items() if value == value and value != ""}
         if option in setting:
             others = (f"{own}={value}" for own, value in setting.items() if own != option)
-            label = ", ".join([one["agent_group"].item(), *others, *[name] * (len(parts) > 1)])
+            label = ", ".join([one["algorithm"].item(), *others, *[name] * (len(parts) > 1)])
             interval = mean_interval(one["cumulative_regret"].isel(episode=-1), confidence)
             lines.setdefault(label, []).append((setting[option], *map(float, interval)))
     for number, (label, points) in enumerate(lines.items()):
@@ -112,7 +113,7 @@ def sensitivity(
 
 def swept_options(results: "xr.Dataset") -> list[str]:
     """The agents' options that a grid varied."""
-    names = (str(name) for name in results.coords if name != "agent_group")
+    names = map(str, results.coords)
     return [name.removeprefix("agent_") for name in names if name.startswith("agent_")]
 
 
@@ -124,9 +125,16 @@ def comparison(
     rows, spread = -np.arange(len(table)), table["high"] - table["difference"]
     ax.axvline(0, color="0.6", linewidth=1)
     ax.errorbar(table["difference"], rows, xerr=spread, fmt="o", color="black", capsize=3, ms=4)
-    names = [": ".join([*index[:-2], "\n− ".join(index[-2:])]) for index in table.index]
-    failed = np.where(np.isfinite(table["difference"]), "", " (runs failed)")
-    ax.set_yticks(rows, np.char.add(names, failed), parse_math=False, fontsize="small")
+    failed = summary(results)["failed"]
+
+    def named(*index: str) -> str:
+        return index[-1] + " (runs failed)" * bool(failed[index if index[1:] else index[0]])
+
+    names = [
+        ": ".join([*where, f"{named(*where, a)}\n− {named(*where, b)}"])
+        for *where, a, b in table.index
+    ]
+    ax.set_yticks(rows, names, parse_math=False, fontsize="small")
     ax.set(
         xlabel=f"Difference in final regret ({confidence:.0%} interval)",
         ylim=(-len(rows) + 0.5, 0.5),
@@ -184,7 +192,7 @@ def _series(
     lines = ((where, curves) for where, part in parts.items() for curves in part[name])
     for number, (where, curves) in enumerate(lines):
         label = str(curves.agent.item()) + f" on {where}" * (len(parts) > 1)
-        failed = name == "cumulative_regret" and not np.isfinite(curves[..., -1]).all()
+        failed = bool(parts[where]["failed"].sel(agent=curves.agent.item()).any())
         yield label + " (runs failed)" * failed, curves.isel(episode=shown), _style(number)
 
 
@@ -229,8 +237,8 @@ def _legend(ax: "Axes") -> None:
     """Labels stay plain text, also those that start with an underscore or hold dollar signs."""
     from matplotlib.transforms import ScaledTranslation
 
-    unnamed = "_child", "_nolegend_"
-    lines = [line for line in ax.lines if not str(line.get_label()).startswith(unnamed)]
+    unnamed = re.compile(r"_child\d+|_nolegend_")
+    lines = [line for line in ax.lines if not unnamed.fullmatch(str(line.get_label()))]
     if lines:
         labels = [str(line.get_label()) for line in lines]
         lowered = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)

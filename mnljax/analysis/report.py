@@ -29,6 +29,8 @@ def panels(parts: Mapping[str, "xr.Dataset"], draw: Callable, rows_of_text: int)
     for number, (name, part) in enumerate(parts.items(), 1):
         ax = draw(part, ax=figure.add_subplot(rows, columns, number))
         ax.set_title(name, parse_math=False, fontsize="medium")
+    if "selection" in part.attrs:
+        figure.supxlabel(part.attrs["selection"], fontsize="small", color="0.3")
     if "title" in part.attrs:
         figure.suptitle(part.attrs["title"], parse_math=False)
     return figure

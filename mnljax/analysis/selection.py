@@ -30,7 +30,7 @@ def environments(results: "xr.Dataset") -> dict[str, "xr.Dataset"]:
 def groups(results: "xr.Dataset") -> dict[str, np.ndarray]:
     """The positions of each agent's settings."""
     results = whole(results)
-    names = results["agent_group" if "agent_group" in results.coords else "agent"].values
+    names = results["algorithm" if "algorithm" in results.coords else "agent"].values
     names = np.atleast_1d(names).astype(str)
     return {str(name): np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
@@ -52,6 +52,9 @@ def best_settings(results: "xr.Dataset") -> "xr.Dataset":
     final = results["cumulative_regret"].isel({dim: choosing, "episode": -1})
     means = final.mean(["instance", "seed"], skipna=False).values
     winners = [own[means[own].argmin()] for own in settings.values()]
+    # A failure is reported wherever it falls.
+    broken = results["failed"].isel(agent=winners)
+    shown = ~choosing | broken.any([other for other in broken.dims if other != dim]).values
     used, left = choosing.sum(), (~choosing).sum()
     note = f"Settings were chosen on {used} of the {dim}s, and are reported on the other {left}."
-    return results.isel({dim: ~choosing, "agent": winners}).assign_attrs(selection=note)
+    return results.isel({dim: shown, "agent": winners}).assign_attrs(selection=note)

@@ -1,12 +1,16 @@
 """The agents and environments that an experiment file can name."""
 
 import difflib
+import importlib.util
 import inspect
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from mnljax import agents, envs
@@ -52,15 +56,27 @@ def find(what: str, name: str, builtin: dict[str, Callable], folder: Path) -> Ca
             raise ValueError(unknown(what, name, builtin))
         return by_bare[_bare(name)]
     file, is_file, attribute = name.rpartition(".py:")
-    if is_file:
-        folder, name = (folder / file).parent, f"{Path(file).name}:{attribute}"
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    path = folder / f"{file}.py"
+    beside = str(path.parent if is_file else folder)
+    if beside not in sys.path:
+        sys.path.insert(0, beside)
     try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        if is_file:
+            found = attrgetter(attribute)(_module(path, file, path.stat().st_mtime_ns))
+        else:
+            found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, OSError, ValueError) as error:
         raise ValueError(f"cannot import {name!r} from {folder}: {error}") from None
     return found if callable(found) else lambda: found
+
+
+@cache
+def _module(path: Path, written: str, modified: int) -> ModuleType:
+    """Under a name of its own, since files in two folders, or a library, may share its stem."""
+    spec: Any = importlib.util.spec_from_file_location(f"file:{written}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def parameters(factory: Callable) -> dict[str, inspect.Parameter]:

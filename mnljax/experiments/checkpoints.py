@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mnljax.experiments import storage
+from mnljax.experiments import identity, storage
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.recording import Sums
 
 FORMAT_VERSION = 1
+FOLDER = "mnljax-checkpoints"
+REQUEST = "unfinished.npz"  # what the processes at work were asked for
 
-# Machines may round a generated instance differently by this share of each table's largest entry.
+# Machines may round a generated instance differently by this share of an entry, or of 1.
 _INSTANCE_ROUNDING = 4e-6
 
 
@@ -55,6 +57,19 @@ class Checkpoints:
     def read_all(self) -> Iterator[tuple[Saved, dict[str, np.ndarray]]]:
         return map(self._read, self.files())
 
+    def keep_request(self, alone: bool) -> None:
+        """Shards at work together must run one experiment, also before any has saved a tile."""
+        experiment, path = self.experiment, self.folder / REQUEST
+        sizes = len(experiment.envs), experiment.seeds, experiment.ends
+        request = {"digest": identity.fingerprint((self.settings, set(self.labels), sizes))}
+        if alone or not path.exists():
+            storage.write_arrays(path, request, {})
+        elif storage.read_arrays(path)[0] != request:
+            raise ValueError(
+                f"another process is running a different experiment in {self.folder.parent}; "
+                "wait for it, stop it, or use another folder"
+            )
+
     def keep_instances(self) -> None:
         """Compare each instance with the saved one, and only then save those that are new."""
         envs = self.experiment.envs
@@ -64,7 +79,7 @@ class Checkpoints:
                 raise self._changed(f"instance {position} is another MDP than before")
         for path, env in zip(paths, envs, strict=True):
             if not path.exists():
-                storage.write_arrays(path, {"outline": storage.outline(env)}, storage.flatten(env))
+                storage.write_arrays(path, {"outline": _outline(env)}, storage.flatten(env))
 
     def save(
         self, agent: str, tile: Tile, sums: Sums, state: Any, platform: dict[str, str]
@@ -122,8 +137,12 @@ class Checkpoints:
     def _changed(self, how: str) -> ValueError:
         return ValueError(
             f"{self.folder.parent} holds a different experiment: {how}. Only seeds, episodes, "
-            "agents and instances may be added; undo the change, or use another folder"
+            "agents and, at the end, instances may be added; undo the change, or use another folder"
         )
+
+
+def _outline(env: Any) -> str:
+    return identity.fingerprint(jax.tree.map(np.shape, env))
 
 
 def _same(env: Any, header: dict[str, Any], saved: dict[str, np.ndarray]) -> bool:
@@ -131,9 +150,11 @@ def _same(env: Any, header: dict[str, Any], saved: dict[str, np.ndarray]) -> boo
         if new.dtype.kind != "f":
             return np.array_equal(new, old)
         peak = np.abs(old).max(where=np.isfinite(old), initial=0)
-        return np.allclose(new, old, rtol=0, atol=_INSTANCE_ROUNDING * peak, equal_nan=True)
+        return np.allclose(
+            new, old, _INSTANCE_ROUNDING, _INSTANCE_ROUNDING * min(peak, 1), equal_nan=True
+        )
 
     leaves = storage.flatten(env)
-    return header["outline"] == storage.outline(env) and all(
+    return header["outline"] == _outline(env) and all(
         close(leaf, saved[name]) for name, leaf in leaves.items()
     )

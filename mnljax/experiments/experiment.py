@@ -13,7 +13,7 @@ from mnljax import memory, validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import wanted
 from mnljax.envs import Env
-from mnljax.experiments import labels, recording, storage
+from mnljax.experiments import identity, labels, recording
 
 # An environment, a list of instances of one problem, or a dict of either by label.
 Envs = Env | Sequence[Env] | Mapping[str, Env | Sequence[Env]]
@@ -48,7 +48,9 @@ class Experiment:
         self.dtype = np.dtype(jnp.result_type(float))
         self.title, self.source = title, source
 
-        count = np.size(seeds) if np.ndim(seeds) else validation.count("seeds", seeds, most=2**32)
+        listed = isinstance(seeds, Sequence | np.ndarray | Array) and not isinstance(seeds, str)
+        shape = validation.real_array("seeds", seeds).shape if listed else ()
+        count = shape[0] if shape else validation.count("seeds", seeds, most=2**32)
         runs = len(self.agents) * len(self.envs) * count
         if digits is None:
             digits = recording.default_digits(runs, self.episodes)
@@ -60,7 +62,7 @@ class Experiment:
         memory.require(f"the results of {runs:,} runs", 2 * self.result_bytes, fix)
         self.seeds = _checked_seeds(seeds)
         self._seed_order = np.argsort(self.seeds)
-        self.fingerprints = {label: storage.fingerprint(x) for label, x in self.agents.items()}
+        self.fingerprints = {label: identity.fingerprint(x) for label, x in self.agents.items()}
 
     def columns(self, seeds: np.ndarray) -> np.ndarray:
         """Where these are among the experiment's seeds."""
@@ -92,7 +94,7 @@ def _checked_envs(envs: Any) -> tuple[list[Env], dict[str, Any]]:
     names = [name for _, name in places]
     coordinates: dict[str, Any] = {"instance": np.arange(len(places))}
     if isinstance(envs, Mapping):
-        coordinates |= labels.coordinates(names, "instance", "env_")
+        coordinates |= labels.coordinates(names, "instance", "problem", "env_")
         coordinates["environment"] = "instance", list(map(str, names))
         if all(isinstance(env, Env) for env in envs.values()):
             coordinates["instance"] = list(map(str, names))
@@ -106,7 +108,14 @@ def _checked_agents(agents: Any) -> dict[str, Agent]:
     for label in labelled:
         if not isinstance(label, str):
             raise ValueError(f"agents has the label {label!r}; use a string, such as '{label}'")
-    return {label: as_agent(f"agents[{label!r}]", agent) for label, agent in labelled.items()}
+    labelled = {label: as_agent(f"agents[{label!r}]", x) for label, x in labelled.items()}
+    for path, leaf in jax.tree.leaves_with_path(labelled):
+        if not isinstance(leaf, int | float | np.generic | np.ndarray | Array):
+            raise ValueError(
+                f"agents{jax.tree_util.keystr(path)} is {leaf!r}, which is no number or array; "
+                "declare that field with flax.struct.field(pytree_node=False)"
+            )
+    return labelled
 
 
 def _require_compatible(envs: Sequence[Env], agents: Mapping[str, Agent]) -> None:

@@ -25,6 +25,7 @@ _ENV_KEYS = "name", "instances", "file", "prior"
 # An .npz file needs no `name` if it holds one of these arrays.
 _IMPORTERS = {
     "features": "from_arrays",
+    "parents": "from_factored",
     "transitions": "from_tabular",
     "psi": "from_exponential_family",
     "arms": "from_logistic_bandit",
@@ -87,46 +88,67 @@ def _agents(document: Document, place: Place) -> dict[str, Any]:
 
 
 def _envs(document: Document, place: Place, key: Array) -> dict[str, list[Env]]:
-    table, options = document[place], _options(document, place, but=("name", "instances"))
-    files = np.ravel(options.get("file", [])).tolist()
-    arrays = {file: _arrays(document, place, file) for file in files}
-    implied = [_IMPORTERS[name] for own in arrays.values() for name in _IMPORTERS if name in own]
-    if place == ("env",) and "name" not in table and not implied:
-        raise ValueError("name is missing; `mnljax list` shows the choices")
-    name = implied[0] if implied else place[-1]
-    factory = _factory(document, place, "environment", catalogue.ENVS, name)
-    accepted = catalogue.parameters(factory).keys()
-    _require_known(document, place, (*_ENV_KEYS, *accepted - {"key"}), factory)
-    count = validation.count("instances", table.get("instances", 1))
+    table, options = document[place], _options(document, place, but=("name",))
+    if "name" in table or "file" not in table:
+        if place == ("env",) and "name" not in table:
+            raise ValueError("name is missing; give one, or write an [envs.NAME] table for each")
+        named = _factory(document, place, "environment", catalogue.ENVS, place[-1])
+        label = _name(named, table["name"]) if place == ("env",) else place[-1]
+    else:
+        named, files = None, np.ravel(options["file"])
+        label = str(files[0]) if place == ("env",) and len(files) == 1 else place[-1]
     # No run's key descends from this one, since no instance has this position.
     root = jax.random.fold_in(key, 2**32 - 1)
 
-    def build(file: str | None = None, prior: Any = None, **options: Any) -> list[Env]:
-        stored = arrays.get(file, {})
+    def build(**options: Any) -> list[Env]:
+        # A generator's own parameter of the same name comes first.
+        own = catalogue.parameters(named) if named else {}
+        ours = {name: options.pop(name) for name in _ENV_KEYS if name in options.keys() - own}
+        stored = _arrays(document, place, ours["file"]) if "file" in ours else {}
+        factory = named or _importer(ours["file"], stored)
+        accepted = catalogue.parameters(factory).keys()
+        _require_known(document, place, (*_ENV_KEYS, *accepted - {"key"}), factory)
         for name in stored:
             if name in options:
-                raise ValueError(f"{name} is also in {file}; give it once")
-            if name not in accepted:
-                raise ValueError(f"file {file} has an {catalogue.unknown('array', name, accepted)}")
+                raise ValueError(f"{name} is also in {ours['file']}; give it once")
+            if name not in accepted and not _takes_anything(factory):
+                problem = catalogue.unknown("array", name, accepted)
+                raise ValueError(f"file {ours['file']} has an {problem}")
+        return _instances(
+            factory, stored | options, root, ours.get("instances", 1), ours.get("prior")
+        )
 
-        def draw(number: int) -> Env:
-            keyed = {"key": jax.random.fold_in(root, number)} if "key" in accepted else {}
-            return _call(factory, stored | options | keyed)
-
-        first = draw(0)
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(first)) + 2**14
-        memory.require(f"{count:,} instances", count * size, "use fewer")
-        if prior is not None:
-            weight = validation.number("prior", prior)
-            return from_prior(
-                jax.random.fold_in(root, 2**32 - 1), first, count, regularization=weight
-            )
-        return [first, *(draw(n) if "key" in accepted else first for n in range(1, count))]
-
-    label = (
-        place[-1] if place != ("env",) else files[0] if len(files) == 1 else _name(factory, name)
-    )
+    if isinstance(options.get("instances"), list):
+        validation.count("instances", options["instances"])
     return _unpacked(grid(label, build, **options))
+
+
+def _importer(file: str, arrays: Collection[str]) -> Callable:
+    for name, importer in _IMPORTERS.items():
+        if name in arrays:
+            return catalogue.ENVS[importer]
+    raise ValueError(f"file {file} has no array called {' or '.join(_IMPORTERS)}; give a name")
+
+
+def _instances(factory: Callable, options: Any, key: Array, count: Any, prior: Any) -> list[Env]:
+    count, random = validation.count("instances", count), "key" in catalogue.parameters(factory)
+
+    def draw(number: int) -> Env:
+        return _call(
+            factory, options | ({"key": jax.random.fold_in(key, number)} if random else {})
+        )
+
+    first = draw(0)
+    size = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(first)) + 2**14
+    memory.require(f"{count:,} instances", count * size, "use fewer")
+    if prior is None:
+        return [first, *(draw(number) if random else first for number in range(1, count))]
+    weight = validation.number("prior", prior)
+    return from_prior(jax.random.fold_in(key, 2**32 - 1), first, count, regularization=weight)
+
+
+def _takes_anything(factory: Callable) -> bool:
+    return any(one.kind is one.VAR_KEYWORD for one in catalogue.parameters(factory).values())
 
 
 def _name(factory: Callable, default: str) -> str:
@@ -156,7 +178,7 @@ def _factory(document: Document, place: Place, what: str, builtin: Any, default:
 def _require_known(
     document: Document, place: Place, known: Collection[str], factory: Callable | None = None
 ) -> None:
-    if factory and any(x.kind is x.VAR_KEYWORD for x in catalogue.parameters(factory).values()):
+    if factory and _takes_anything(factory):
         return
     for name in document[place]:
         if name not in known:
@@ -187,6 +209,8 @@ def _call(factory: Callable, options: dict[str, Any]) -> Any:
         variadic = one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
         if one.default is one.empty and name not in options and not variadic:
             raise ValueError(f"{name} is missing")
+        if one.default is None and isinstance(options.get(name), str) and options[name] == "auto":
+            del options[name]
     return factory(**options)
 
 

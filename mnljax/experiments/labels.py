@@ -44,12 +44,12 @@ def grid(label: str, factory: Callable[..., Any], /, **options: Any) -> dict[str
     return {Label(label, setting): factory(**options | setting) for setting in settings}
 
 
-def coordinates(labels: Sequence[str], dim: str, prefix: str) -> dict[str, Any]:
+def coordinates(labels: Sequence[str], dim: str, group: str, prefix: str) -> dict[str, Any]:
     """For a grid: each label's group, and each option, NaN or empty where it does not vary."""
     options = [getattr(label, "options", {}) for label in labels]
     if not any(options):
         return {}
-    found: dict[str, Any] = {f"{prefix}group": (dim, [str(getattr(x, "group", x)) for x in labels])}
+    found: dict[str, Any] = {group: (dim, [str(getattr(x, "group", x)) for x in labels])}
     for name in dict.fromkeys(name for own in options for name in own):
         values = [own[name] for own in options if name in own]
         if all(np.ndim(x) == 0 and np.asarray(x).dtype.kind in "iuf" for x in values):

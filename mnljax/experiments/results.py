@@ -1,6 +1,7 @@
 """A sweep's results as a labelled dataset, and as a netCDF file."""
 
 import io
+import logging
 import platform
 import threading
 import warnings
@@ -16,7 +17,7 @@ from jax import Array
 
 from mnljax.agents import Agent
 from mnljax.envs import Env
-from mnljax.experiments import labels, storage
+from mnljax.experiments import checkpoints, labels, storage
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.recording import Sums
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 FILE = "results.nc"
 RUNS = ("agent", "instance", "seed")
+
+log = logging.getLogger("mnljax")
 
 
 class Tables:
@@ -71,23 +74,28 @@ class Tables:
         names = dict.fromkeys(name for one in facts for name in one)
         libraries = "mnljax", "jaxlib", "flax", "numpy", "xarray"
         texts = {"title": experiment.title, "experiment": experiment.source}
+        coordinates = {
+            "agent": list(map(str, agents)),
+            **labels.coordinates(agents, "agent", "algorithm", "agent_"),
+            **experiment.instance_coordinates,
+            "seed": experiment.seeds.astype(np.int64),
+            "episode": experiment.ends,
+        }
+        variables: dict[str, Any] = {
+            "cumulative_regret": ((*RUNS, "episode"), self.cumulative),
+            "failed": (RUNS, failed),
+            "batch_size": (RUNS, self.widths),
+            "definition": ("agent", [repr(agent) for agent in experiment.agents.values()]),
+            **{name: ("instance", [one.get(name, np.nan) for one in facts]) for name in names},
+        }
+        means = {name: ((*RUNS, "episode"), self.means[name]) for name in sorted(self.means)}
+        # An agent's own names must not replace these.
+        for kind, own in ("diagnostic", means), ("constant", _constants_table(experiment)):
+            taken = variables.keys() | coordinates.keys()
+            variables |= {f"{kind}_" * (name in taken) + name: x for name, x in own.items()}
         return xr.Dataset(
-            {
-                **{name: ((*RUNS, "episode"), self.means[name]) for name in sorted(self.means)},
-                "cumulative_regret": ((*RUNS, "episode"), self.cumulative),
-                "failed": (RUNS, failed),
-                "batch_size": (RUNS, self.widths),
-                **{name: ("instance", [one.get(name, np.nan) for one in facts]) for name in names},
-                **_constants_table(experiment),
-                "definition": ("agent", [repr(agent) for agent in experiment.agents.values()]),
-            },
-            coords={
-                "agent": list(map(str, agents)),
-                **labels.coordinates(agents, "agent", "agent_"),
-                **experiment.instance_coordinates,
-                "seed": experiment.seeds.astype(np.int64),
-                "episode": experiment.ends,
-            },
+            variables,
+            coordinates,
             attrs={
                 "format_version": FORMAT_VERSION,
                 **{name: text for name, text in texts.items() if text},
@@ -114,6 +122,8 @@ def load_results(path: str | Path) -> "xr.Dataset":
     path = Path(path, FILE) if Path(path).is_dir() else Path(path)
     if not path.exists():
         raise ValueError(f"there is no {path}; run the experiment to its end first")
+    if (path.parent / checkpoints.FOLDER / checkpoints.REQUEST).exists():
+        log.warning("%s is from before a run in its folder that has not finished", path)
     try:
         results = xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from mnljax import memory
 from mnljax.experiments import layout
 from mnljax.experiments.checkpoints import Saved
@@ -55,9 +57,19 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
 
 
 def require_disk(experiment: Experiment, todo: Sequence[Job], folder: Path) -> None:
-    """The results and the sums behind them. The agents' states come on top."""
-    runs = sum(len(job.tile.seeds) for job in todo if not job.saved)
-    sums = 8 * runs * len(experiment.ends) * experiment.variables
+    """The results, the sums behind them, the agents' states and the instances."""
+    needed = experiment.result_bytes + sum(map(_size, experiment.envs))
+    states: dict[tuple[str, int], int] = {}
+    for job in (job for job in todo if not job.saved):
+        model = experiment.envs[job.tile.instances[0]].model
+        kind = job.fingerprint, model.run_size
+        if kind not in states:
+            states[kind] = _size(jax.eval_shape(job.agent.init, model))
+        needed += job.tile.width * (states[kind] + 8 * len(experiment.ends) * experiment.variables)
     fix = "free some space, or record fewer episodes with a lower `digits`"
     free = shutil.disk_usage(folder).free
-    memory.require(f"the files in {folder}", sums + experiment.result_bytes, fix, free)
+    memory.require(f"the files in {folder}", needed, fix, free)
+
+
+def _size(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,10 +1,8 @@
 """Files that are either whole or absent, and arrays in them. Nothing is pickled."""
 
-import hashlib
 import io
 import json
 import os
-import re
 import uuid
 import zipfile
 import zlib
@@ -15,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-PARTIAL = ".*.partial"
+PARTIAL = ".mnljax-*.partial"
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:
@@ -66,10 +64,14 @@ def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def host_array(leaf: Any) -> np.ndarray:
+    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+
+
 def flatten(tree: Any) -> dict[str, np.ndarray]:
     """A pytree's leaves on the host, by path."""
     return {
-        f"leaf{jax.tree_util.keystr(path)}": np.asarray(jax.random.key_data(x) if _is_key(x) else x)
+        f"leaf{jax.tree_util.keystr(path)}": host_array(x)
         for path, x in jax.tree.leaves_with_path(tree)
     }
 
@@ -89,15 +91,3 @@ def unflatten(arrays: Mapping[str, Any], like: Any) -> Any:
         for name, leaf in zip(expected, leaves, strict=True)
     )
     return jax.tree.unflatten(structure, restored)
-
-
-def outline(tree: Any) -> str:
-    """A pytree's classes and static fields as text, without the addresses that functions print."""
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(jax.tree.map(np.shape, tree)))
-
-
-def fingerprint(tree: Any) -> str:
-    digest = hashlib.sha256(outline(tree).encode())
-    for leaf in flatten(tree).values():
-        digest.update(leaf.astype(float).tobytes())
-    return digest.hexdigest()[:16]

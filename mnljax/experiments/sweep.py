@@ -12,7 +12,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.base import Agent
 from mnljax.experiments import layout, results, schedule, storage, workers
-from mnljax.experiments.checkpoints import Checkpoints
+from mnljax.experiments.checkpoints import FOLDER, REQUEST, Checkpoints
 from mnljax.experiments.experiment import Envs, Experiment
 from mnljax.experiments.recording import Sums
 
@@ -115,7 +115,7 @@ def _in_folder(
 
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file; pass a folder")
-    checkpoints = Checkpoints(out / "checkpoints", experiment)
+    checkpoints = Checkpoints(out / FOLDER, experiment)
     locks = Locks(checkpoints.folder / "locks", shard)
     threads = layout.workers(layout.local_devices())
     try:
@@ -132,7 +132,9 @@ def _in_folder(
             if alone and not saved:
                 checkpoints.clear()
             checkpoints.keep_instances()
-            for partial in out.rglob(storage.PARTIAL) if alone else ():
+            checkpoints.keep_request(alone)
+            leftovers = *out.glob(storage.PARTIAL), *checkpoints.folder.rglob(storage.PARTIAL)
+            for partial in leftovers if alone else ():
                 partial.unlink()
         left = schedule.episodes_left(experiment, todo)
         if saved:
@@ -155,6 +157,7 @@ def _merge(checkpoints: Checkpoints, path: Path) -> "xr.Dataset | None":
         return None
     found = tables.dataset()
     results.write_results(found, path)
+    (checkpoints.folder / REQUEST).unlink(missing_ok=True)
     return found
 
 

@@ -29,7 +29,7 @@ class Document:
             raise ValueError(f"{path} is not UTF-8 text; save it with that encoding") from None
         except tomllib.TOMLDecodeError as error:
             line = re.search(r"line (\d+)", str(error))
-            shown = f": {self.text.split(chr(10))[int(line[1]) - 1].strip()}" if line else ""
+            shown = f": {self.text.split(chr(10))[int(line[1]) - 1].strip()!r}" if line else ""
             raise ValueError(f"{path} is not valid TOML: {error}{shown}") from None
 
     def __getitem__(self, place: Place) -> Any:

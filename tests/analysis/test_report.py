@@ -20,7 +20,7 @@ HOSTILE = ["=1+1", r"$\broken{ 50% a_b & [c] | <d>", "../up\nx"]
 
 def with_grid(regret, names):
     results = results_of(regret, list(map(str, names)))
-    return results.assign_coords(labels.coordinates(names, "agent", "agent_"))
+    return results.assign_coords(labels.coordinates(names, "agent", "algorithm", "agent_"))
 
 
 @pytest.mark.parametrize(("instances", "seeds"), [(1, 12), (6, 20), (30, 1)])
@@ -63,6 +63,12 @@ def test_the_best_setting_is_reported_without_its_luck(shape):
     best = mj.analysis.best_settings(with_grid(regret, [*names, "b"]))
     assert best.agent.values.tolist() == ["a (radius=7)", "b"]
     assert best["failed"][0].size == 12
+    regret[20, 0, 0] = np.inf
+    best = mj.analysis.best_settings(with_grid(regret, [*names, "b"]))
+    assert mj.summary(best)["failed"].tolist() == [0, 1]
+    ax = mj.plot.comparison(best.isel(agent=[1, 0]))
+    assert ax.get_yticklabels()[0].get_text() == "b (runs failed)\n− a (radius=7)"
+    plt.close(ax.figure)
 
 
 def test_environments_are_never_averaged_together():

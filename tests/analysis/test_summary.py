@@ -39,7 +39,7 @@ def test_one_run_has_no_interval_and_a_selection_is_summarised():
 
 @pytest.mark.parametrize("log", [False, True])
 def test_the_plot_shows_each_mean_with_its_label_as_plain_text(log):
-    labels = ["_hidden?", r"$\broken{$"]
+    labels = ["_child?", r"$\broken{$"]
     regret = np.random.default_rng(0).random((2, 1, 6, 3000))
     ax = mj.plot.regret(results_of(regret, labels), log=log)
     ax.figure.canvas.draw()

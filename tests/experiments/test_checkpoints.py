@@ -2,16 +2,19 @@
 
 import errno
 import shutil
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from flax import struct
 
 import mnljax as mj
-from mnljax.experiments import layout, storage, tiles, workers
+from mnljax.experiments import identity, layout, storage, tiles, workers
 from mnljax.experiments.locks import Locks
 from tests.oracles.problem import random_problem
 
@@ -116,7 +119,7 @@ def test_any_state_resumes_bit_for_bit_after_an_error(tmp_path, monkeypatch):
         for _ in range(2):
             with pytest.raises(RuntimeError, match="pre-empted"):
                 sweep(tmp_path, agents=agents)
-    assert list(tmp_path.glob("checkpoints/runs/*/*.npz"))
+    assert list(tmp_path.glob("mnljax-checkpoints/runs/*/*.npz"))
     xr.testing.assert_identical(sweep(tmp_path, agents=agents), whole)
 
 
@@ -156,7 +159,7 @@ def test_a_changed_experiment_is_refused_and_destroys_nothing(tmp_path, change, 
 
 def test_any_damage_is_harmless_or_names_the_file_whose_deletion_repairs_it(tmp_path):
     whole = sweep(tmp_path)
-    path = min(tmp_path.glob("checkpoints/runs/*/*.npz"))
+    path = min(tmp_path.glob("mnljax-checkpoints/runs/*/*.npz"))
     good, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
     for place in [0, *rng.integers(len(good), size=30), *range(len(good) - 200, len(good), 7)]:
         for bad in (good[:place], good[:place] + bytes([good[place] ^ 0x55]) + good[place + 1 :]):
@@ -173,7 +176,7 @@ def test_any_damage_is_harmless_or_names_the_file_whose_deletion_repairs_it(tmp_
 
 def test_results_without_checkpoints_are_replaced_only_on_request(tmp_path):
     sweep(tmp_path)
-    shutil.rmtree(tmp_path / "checkpoints")
+    shutil.rmtree(tmp_path / "mnljax-checkpoints")
     with pytest.raises(ValueError, match="already exists, with no checkpoints"):
         sweep(tmp_path, seeds=2)
     for seeds in (3, 2):
@@ -181,8 +184,8 @@ def test_results_without_checkpoints_are_replaced_only_on_request(tmp_path):
         assert mj.load_results(tmp_path).sizes["seed"] == seeds
 
 
-@pytest.mark.parametrize("writes", [0, 3, 4])
-def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch, writes):
+@pytest.mark.parametrize("writes", [0, 3, 5])
+def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch, caplog, writes):
     earlier, allowed = sweep(tmp_path), iter(range(writes))
 
     def fsync(descriptor):
@@ -194,6 +197,7 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch, writes)
         with pytest.raises(OSError, match="No space left on device; earlier files are whole"):
             sweep(tmp_path, seeds=10)
     xr.testing.assert_identical(mj.load_results(tmp_path), earlier)
+    assert ("has not finished" in caplog.text) == (writes > 0)
     assert not list(tmp_path.rglob(storage.PARTIAL))
     xr.testing.assert_identical(sweep(tmp_path, seeds=10), sweep(seeds=10))
 
@@ -202,13 +206,15 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch, writes)
     ("held", "asked"), [((0, 1), None), ((1, 2), None), ((1, 2), (1, 2)), ((1, 2), (0, 3))]
 )
 def test_a_second_process_is_refused_unless_it_is_another_shard(tmp_path, held, asked):
-    locks = Locks(tmp_path / "checkpoints" / "locks", layout.Shard(*held))
+    locks = Locks(tmp_path / "mnljax-checkpoints" / "locks", layout.Shard(*held))
     with locks.entering():
         pass
     with pytest.raises(ValueError, match="another process is running in"):
         mj.run_experiment(mj.Experiment(**SMALL), tmp_path, shard=asked)
     if held == (1, 2):
         assert mj.run_experiment(mj.Experiment(**SMALL), tmp_path, shard=(0, 2)) is None
+        with pytest.raises(ValueError, match="running a different experiment"):
+            mj.run_experiment(mj.Experiment(**SMALL | {"seeds": 7}), tmp_path, shard=(0, 2))
     locks.own.release()
 
 
@@ -251,3 +257,63 @@ def test_other_files_are_refused(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             mj.load_results(tmp_path / name)
+
+
+class Scheduled(Wanderer):
+    schedule: object = struct.field(pytree_node=False)
+
+
+def local_class(scale):
+    class Local(Wanderer):
+        def constants(self, model, episode=1):
+            return {"bound": scale}
+
+    return Local()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: Scheduled(lambda episode: x),
+        lambda x: Scheduled(jax.jit(lambda episode, x=x: x)),
+        lambda x: Scheduled(partial(max, x)),
+        lambda x: Scheduled(frozenset({"a", "b", str(x)})),
+        lambda x: Scheduled((lambda k: k + 1, lambda k: k - 1)[x - 1]),
+        lambda x: mj.agents.exp_psrl(penalty=np.ones(2000) + x * (np.arange(2000) == 999)),
+        lambda x: (mj.agents.uniform, Wanderer)[x - 1](),
+        local_class,
+    ],
+)
+def test_agents_are_the_same_just_when_they_were_made_alike(make):
+    first, again, other = (identity.fingerprint(make(x)) for x in (1, 1, 2))
+    assert first == again != other
+
+
+def test_an_agents_constant_does_not_replace_a_fact():
+    results = sweep(agents=local_class(7.0), episodes=1)
+    assert (results["constant_bound"] == 7).all()
+    assert (results["bound"] == 3).all()
+
+
+def test_a_large_entry_hides_no_change_and_other_files_are_left_alone(tmp_path):
+    def env(offset):
+        offsets = [[[0, offset, -1e9]]]
+        return mj.envs.from_arrays(
+            np.ones((1, 1, 3, 1)), [[[0] * 3]], [[0]], [0], 2, offsets=offsets
+        )
+
+    (tmp_path / "checkpoints" / "runs").mkdir(parents=True)
+    (tmp_path / "checkpoints" / "runs" / ".model.partial").touch()
+    sweep(tmp_path, envs=env(-5), agents=mj.agents.uniform())
+    assert (tmp_path / "checkpoints" / "runs" / ".model.partial").exists()
+    with pytest.raises(ValueError, match="instance 0 is another MDP"):
+        sweep(tmp_path, envs=env(5), agents=mj.agents.uniform())
+
+
+def test_a_disk_too_small_for_the_states_is_refused_at_once(tmp_path, monkeypatch, played):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**7))
+    with pytest.raises(ValueError, match=r"would need about 0.05 GB, and 0.01 GB is free"):
+        sweep(
+            tmp_path, envs=mj.envs.random_mnl(jax.random.key(0), states=500), seeds=64, episodes=2
+        )
+    assert not played

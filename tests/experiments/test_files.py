@@ -1,7 +1,9 @@
 """Experiment files."""
 
 import re
+import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mnljax as mj
-from mnljax.experiments import storage
+from mnljax.experiments import identity
 from tests.oracles.problem import random_problem
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
@@ -44,7 +46,7 @@ def load(tmp_path_factory):
 
 
 def meaning(experiment):
-    envs = list(map(storage.fingerprint, experiment.envs))
+    envs = list(map(identity.fingerprint, experiment.envs))
     labels = experiment.instance_coordinates["environment"]
     return envs, labels, experiment.fingerprints, experiment.seeds.tolist(), experiment.episodes
 
@@ -69,6 +71,7 @@ SPELLINGS = [
     ("[0.1, 1]", "{ each = [1e-1, 1.0] }"),
     ('"ucrl_mnl_ol"', "'UCRL-MNL-OL'"),
     ('"random_mnl"', '" Random MNL"'),
+    ("dim = 2", "dim = 2\nbound = 'auto'"),
     ("\n", "\r\n"),
     ("seeds", "\ufeffseeds"),
 ]
@@ -109,11 +112,14 @@ def test_a_file_as_people_save_it_means_the_same(load, chosen):
             "line 10, agent: unknown key 'agent'; did you mean 'agents'?",
         ),
         ("dim = 2", "digits = 2", "line 8, env.digits: digits belongs at the top of the file"),
+        ("dim = 2", "shared = 'false'", "line 8, env.shared: shared is 'false'"),
+        ("seeds = 10", "seeds = [1, [2]]", "line 1, seeds: seeds must hold real numbers"),
+        ("instances = 2", "instances = [1, 2]", "line 6, env.instances: instances is [1, 2]"),
         ("dim = 2", "dim = 2.5", "line 8, env.dim: dim is 2.5; pass a whole number"),
         (
             "dim = 2",
             "dim = 2,5",
-            "(at line 8, column 8): dim = 2,5",
+            "(at line 8, column 8): 'dim = 2,5'",
         ),
         ("[0.1, 1]", "[0.1, -1]", "line 12, agents.online.radius: radius is -1.0"),
         (
@@ -197,3 +203,31 @@ def test_examples_run(path):
     results = mj.run_experiment(mj.load_experiment(path, seeds=2, episodes=8))
     assert not results["failed"].any()
     assert results.attrs["experiment"] == path.read_text(encoding="utf-8")
+
+
+def test_files_of_one_name_stay_apart_and_a_generators_own_parameter_comes_first(tmp_path):
+    for folder, agent in ("v1", "uniform"), ("v2", "psrl"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "select.py").write_text(
+            f"import mnljax as mj\nmake = mj.agents.{agent}\n"
+            "def river(prior):\n    return mj.envs.riverswim(prior)"
+        )
+    (tmp_path / "e.toml").write_text(
+        "seeds = 1\nepisodes = 1\nenv = { name = 'v1/select.py:river', prior = 3 }\n"
+        "agents.a.name = 'v1/select.py:make'\nagents.b.name = 'v2/select.py:make'"
+    )
+    with mock.patch.object(sys, "path", list(sys.path)):
+        experiment = mj.load_experiment(tmp_path / "e.toml")
+    assert experiment.agents == {"a": mj.agents.uniform(), "b": mj.agents.psrl()}
+    assert experiment.envs[0].model.states == 3
+
+
+def test_each_array_file_finds_its_own_importer(tmp_path):
+    halves = np.full((2, 1, 2), 0.5)
+    np.savez(tmp_path / "a.npz", transitions=halves, rewards=[[0], [1]])
+    np.savez(tmp_path / "b.npz", transitions=[halves], parents=[[0]], rewards=[[0], [1]])
+    (tmp_path / "e.toml").write_text(
+        "seeds = 1\nepisodes = 1\nenv = { file = ['a.npz', 'b.npz'], horizon = 2 }\n[agents.psrl]"
+    )
+    kinds = [env.model.kind for env in mj.load_experiment(tmp_path / "e.toml").envs]
+    assert kinds == ["finite", "factored"]

@@ -62,7 +62,8 @@ def finish(process, status=0):
 def wait_for_a_save(folder, process):
     def newest():
         return max(
-            (x.stat().st_mtime_ns for x in folder.glob("out/checkpoints/runs/*/*.npz")), default=0
+            (x.stat().st_mtime_ns for x in folder.glob("out/mnljax-checkpoints/runs/*/*.npz")),
+            default=0,
         )
 
     before = newest()
