@@ -104,13 +104,13 @@ def overhead() -> None:
 
 def interruptions() -> None:
     """Signals at random moments. Lost work is at most the age of the oldest unfinished tile."""
-    rng, size = random.Random(0), (256, 24_000)
+    rng, size = random.Random(0), (256, 28_000)
     with TemporaryDirectory() as first, TemporaryDirectory() as second:
         whole, broken, rows = Path(first), Path(second), []
         command(whole, *size).wait()
         for sent in [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]:
             started, process = time.time(), command(broken, *size)
-            time.sleep(rng.uniform(4, 18))
+            time.sleep(rng.uniform(11, 20))
             process.send_signal(sent)
             now, exiting = time.time(), seconds(process.wait)
             files = [

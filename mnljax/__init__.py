@@ -1,6 +1,6 @@
-"""Reinforcement learning in multinomial-logit MDPs, in JAX."""
+"""Reinforcement learning in multinomial-logit and exponential-family MDPs, in JAX."""
 
-from mnljax import agents, analysis, envs, kernels, planning
+from mnljax import agents, analysis, envs, kernels, models, planning
 from mnljax.analysis import plot, summary
 from mnljax.conformance import check_agent, check_env
 from mnljax.experiments import (
@@ -34,6 +34,7 @@ __all__ = [
     "kernels",
     "load_experiment",
     "load_results",
+    "models",
     "optimal_value",
     "planning",
     "plot",
