@@ -54,12 +54,11 @@ def memory() -> None:
 
 
 def precision() -> None:
-    """The same instance in both precisions, whose random draws differ."""
-    rng = np.random.default_rng(0)
-    features = rng.normal(size=(6, 2, 3, 4))
-    features /= np.linalg.norm(features, axis=-1, keepdims=True)
-    arrays = features, rng.integers(6, size=(6, 2, 3)), rng.random((6, 2)) / 4, rng.normal(size=4)
-    small = partial(mj.envs.from_arrays, *arrays, horizon=5)
+    """The precisions draw different random numbers. Actions are so alike that regret goes on."""
+    angles, features = np.linspace(-0.6, 0.6, 12), np.zeros((2, 12, 2, 2))
+    features[:, :, 1] = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    successors, rewards = np.broadcast_to([0, 1], (2, 12, 2)), np.outer([0, 1], np.ones(12))
+    small = partial(mj.envs.from_arrays, features, successors, rewards, [0.5, 0.005], horizon=3)
     problems = {
         "ucrl_mnl_ol": (small, AGENT),
         "exp_psrl, Laplace": (small, mj.agents.exp_psrl(sampler="laplace")),

@@ -1,7 +1,6 @@
 """A sweep's saved work: one file for each tile, with its runs' states and sums so far."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +42,9 @@ class Checkpoints:
             "diagnostics": asked if isinstance(asked, bool) else sorted(set(asked)),
         }
 
+    def path(self, agent: str, tile: Tile) -> Path:
+        return self.folder / "runs" / agent / f"{tile.instances[0]}-{tile.seeds[0]}.npz"
+
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("runs/*/[0-9]*.npz"))
 
@@ -52,10 +54,7 @@ class Checkpoints:
 
     def survey(self) -> list[Saved]:
         """All saved tiles, or a `ValueError` if one is damaged or no part of this experiment."""
-        return [saved for saved, _ in self.read_all()]
-
-    def read_all(self) -> Iterator[tuple[Saved, dict[str, np.ndarray]]]:
-        return map(self._read, self.files())
+        return [self.read(path)[0] for path in self.files()]
 
     def keep_request(self, alone: bool) -> None:
         """Shards at work together must run one experiment, also before any has saved a tile."""
@@ -94,12 +93,11 @@ class Checkpoints:
         }
         arrays = {"instances": tile.instances, "seeds": tile.seeds, "ends": ends}
         arrays |= {f"sum.{name}": table[: len(ends)] for name, table in sums.tables.items()}
-        path = self.folder / "runs" / agent / f"{tile.instances[0]}-{tile.seeds[0]}.npz"
-        storage.write_arrays(path, header, arrays | storage.flatten(state))
+        storage.write_arrays(self.path(agent, tile), header, arrays | storage.flatten(state))
 
     def restore(self, saved: Saved, like: Any) -> tuple[Sums, Any]:
         """The tile's sums, and its state in the form of `like`."""
-        arrays = self._read(saved.path)[1]
+        arrays = self.read(saved.path)[1]
         try:
             return self.sums(arrays), storage.unflatten(arrays, like)
         except ValueError as error:
@@ -111,7 +109,7 @@ class Checkpoints:
         sums.add(record, arrays["ends"])
         return sums
 
-    def _read(self, path: Path) -> tuple[Saved, dict[str, np.ndarray]]:
+    def read(self, path: Path) -> tuple[Saved, dict[str, np.ndarray]]:
         (header, arrays), experiment = storage.read_arrays(path), self.experiment
         tile = Tile(arrays["instances"], arrays["seeds"], header["width"], header["shared"])
         done = int(arrays["ends"][-1])
@@ -124,7 +122,7 @@ class Checkpoints:
             raise self._changed(f"the agent {header['label']!r} has changed or is gone")
         if tile.instances.max() >= len(experiment.envs):
             raise self._changed(f"it had an instance {tile.instances.max()}")
-        if not (known := np.isin(tile.seeds, experiment.seeds)).all():
+        if not (known := experiment.seeds[experiment.columns(tile.seeds)] == tile.seeds).all():
             raise self._changed(f"it had a seed {tile.seeds[~known].max()}")
         if done > experiment.episodes:
             raise self._changed(f"it had {done:,} episodes or more, not {experiment.episodes:,}")

@@ -61,12 +61,12 @@ class Experiment:
         fix = "use fewer runs or diagnostics, or record fewer episodes with a lower `digits`"
         memory.require(f"the results of {runs:,} runs", 2 * self.result_bytes, fix)
         self.seeds = _checked_seeds(seeds)
-        self._seed_order = np.argsort(self.seeds)
+        self._seed_order, self._sorted_seeds = np.argsort(self.seeds), np.sort(self.seeds)
         self.fingerprints = {label: identity.fingerprint(x) for label, x in self.agents.items()}
 
     def columns(self, seeds: np.ndarray) -> np.ndarray:
-        """Where these are among the experiment's seeds."""
-        return self._seed_order[np.searchsorted(self.seeds, seeds, sorter=self._seed_order)]
+        """Where these are among the experiment's seeds. One that is absent gets another's place."""
+        return self._seed_order[np.searchsorted(self._sorted_seeds[:-1], seeds)]
 
 
 def _checked_envs(envs: Any) -> tuple[list[Env], dict[str, Any]]:

@@ -14,7 +14,6 @@ from mnljax.agents.base import Agent
 from mnljax.experiments import layout, results, schedule, storage, workers
 from mnljax.experiments.checkpoints import FOLDER, REQUEST, Checkpoints
 from mnljax.experiments.experiment import Envs, Experiment
-from mnljax.experiments.recording import Sums
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -94,12 +93,8 @@ def _in_memory(experiment: Experiment, progress: bool) -> results.Tables:
     todo = schedule.jobs(experiment, [], layout.Shard(), threads)
     threads = schedule.fitting_threads(experiment, todo, threads)
     tables = results.Tables(experiment)
-
-    def finished(job: workers.Job, sums: Sums) -> None:
-        tables.fill(job.fingerprint, job.tile, sums, workers.platform(threads[0]))
-
     with _progress_bar(schedule.episodes_left(experiment, todo), progress) as report:
-        workers.play_jobs(experiment, todo, threads, None, finished, report)
+        workers.play_jobs(experiment, todo, threads, None, tables, report)
     return tables
 
 
@@ -136,21 +131,24 @@ def _in_folder(
             leftovers = *out.glob(storage.PARTIAL), *checkpoints.folder.rglob(storage.PARTIAL)
             for partial in leftovers if alone else ():
                 partial.unlink()
-        left = schedule.episodes_left(experiment, todo)
+        tables, left = results.Tables(experiment), schedule.episodes_left(experiment, todo)
         if saved:
             log.info("Resuming from %s, with %s episodes left to play", out, f"{left:,}")
         with _progress_bar(left, progress) as report:
-            workers.play_jobs(experiment, todo, threads, checkpoints, lambda *_: None, report)
+            workers.play_jobs(experiment, todo, threads, checkpoints, tables, report)
         if together:
             locks.wait_for_others()
-        return _merge(checkpoints, out / results.FILE)
+        played = {checkpoints.path(job.fingerprint, job.tile) for job in todo}
+        return _merge(checkpoints, tables, played, out / results.FILE)
     finally:
         locks.own.release()
 
 
-def _merge(checkpoints: Checkpoints, path: Path) -> "xr.Dataset | None":
-    tables = results.Tables(checkpoints.experiment)
-    for saved, arrays in checkpoints.read_all():
+def _merge(
+    checkpoints: Checkpoints, tables: results.Tables, played: set[Path], path: Path
+) -> "xr.Dataset | None":
+    """Add the tiles of other processes, earlier or elsewhere, and write the results if whole."""
+    for saved, arrays in map(checkpoints.read, sorted(set(checkpoints.files()) - played)):
         if saved.done == checkpoints.experiment.episodes:
             tables.fill(saved.agent, saved.tile, checkpoints.sums(arrays), saved.platform)
     if not tables.widths.all():

@@ -15,6 +15,7 @@ from mnljax.experiments.checkpoints import Checkpoints, Saved
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.recording import Sums
+from mnljax.experiments.results import Tables
 
 CHECKPOINT_SECONDS = 4.0
 # How long a stop waits for threads to save. One that is compiling has nothing to save.
@@ -37,7 +38,7 @@ def play_jobs(
     jobs: Sequence[Job],
     threads: Sequence[Any],
     checkpoints: Checkpoints | None,
-    finished: Callable[[Job, Sums], None],
+    tables: Tables,
     report: Callable[[int], None],
 ) -> None:
     """Play each tile to the last episode. An error or Ctrl-C stops all at the end of a chunk."""
@@ -56,33 +57,44 @@ def play_jobs(
         play_more(state, 0, 0)
         return play_more, state
 
-    def play(job: Job, device: Any, play_more: Callable, first: Any) -> None:
+    def play(job: Job, device: Any, play_more: Callable, first: Any) -> Callable[[], None]:
+        """Play until the end or a stop. What is left to do then is given back."""
         sums, saved_at = Sums(experiment.ends, len(job.tile.seeds)), time.monotonic()
         if checkpoints and job.saved:
             sums, first = checkpoints.restore(job.saved, first)
         for state, record in tiles.chunks(play_more, first, sums.done, experiment.episodes):
             sums.add({name: rows[:, : sums.runs] for name, rows in record.items()})
             report(record["regret"][:, : sums.runs].size)
-            leaving = stop.is_set() or sums.done == experiment.episodes
-            if checkpoints and (leaving or time.monotonic() > saved_at + CHECKPOINT_SECONDS):
+            if stop.is_set() or sums.done == experiment.episodes:
+                break
+            if checkpoints and time.monotonic() > saved_at + CHECKPOINT_SECONDS:
                 checkpoints.save(job.fingerprint, job.tile, sums, state, platform(device))
                 saved_at = time.monotonic()
-            if leaving:
-                break
+        return partial(keep, job, device, sums, state)
+
+    def keep(job: Job, device: Any, sums: Sums, state: Any) -> None:
+        if checkpoints:
+            checkpoints.save(job.fingerprint, job.tile, sums, state, platform(device))
         if sums.done == experiment.episodes:
-            finished(job, sums)
+            tables.fill(job.fingerprint, job.tile, sums, platform(device))
 
     def work(device: Any) -> None:
         # JAX's settings belong to a thread, so the caller's are set again here.
-        with jax.enable_x64(experiment.dtype == "float64"), jax.default_device(device):
+        x64 = jax.enable_x64(experiment.dtype == "float64")
+        # One tile goes to the disk while the next plays.
+        with x64, jax.default_device(device), ThreadPoolExecutor(1) as writer:
+            writing = writer.submit(lambda: None)
             while True:
                 with starting:  # threads that met a new shape together would each compile it
                     job = None if stop.is_set() else next(waiting, None)
                     if job is None:
-                        return
+                        break
                     started = start(job, device)
                 if not stop.is_set():
-                    play(job, device, *started)
+                    rest = play(job, device, *started)
+                    writing.result()
+                    writing = writer.submit(rest)
+            writing.result()
 
     pool, futures = ThreadPoolExecutor(len(threads)), list[Future]()
     try:
