@@ -23,7 +23,7 @@ PROBLEMS = {
         partial(envs.random_mnl, KEY, states=100, actions=5, outcomes=5, dim=16),
     ),
 }
-SEEDS, ROUGH_SECONDS = (256, 32), 1.5
+SEEDS, ROUGH_SECONDS = (256, 32), 3
 
 
 def row(name: str, large: bool, factory) -> list[object]:

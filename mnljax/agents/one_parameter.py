@@ -10,7 +10,6 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.kernels import ascent, hamiltonian
-from mnljax.kernels.axes import total
 from mnljax.kernels.divergence import Divergence, LogitDivergence
 from mnljax.kernels.runs import random_table
 from mnljax.models import LogitModel, Model
@@ -64,9 +63,7 @@ class PosteriorDraw(Node):
             return LaplaceDraw().choose(key, model, divergence, radius)
         offset, chances = hamiltonian.sample(key, divergence, self._steps(model))
         # A block with no data has its normal prior, and would only flatter the rate.
-        data = divergence.data
-        visits = data.visits * (total((data.offsets > -jnp.inf).astype(int)) > 1)
-        seen = data.summed(visits[None], jnp.ones_like(visits)[None, None], offset)[0] > 0
+        seen = divergence.informed()
         refused = jnp.where(seen, 1 - chances, 0).sum(axis=(0, 1))
         return offset, {"acceptance_rate": 1 - refused / jnp.maximum(seen.sum(axis=(0, 1)), 1)}
 

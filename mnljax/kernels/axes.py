@@ -34,6 +34,13 @@ def computed_once(x: Array) -> Array:
     return x / jnp.where(x > x, x, 1)
 
 
+def stored_exp(x: Array) -> Array:
+    """eˣ. Along a short last axis LLVM would not vectorise it, so it is then one flat loop."""
+    if not 1 < x.shape[-1] <= LONGEST_UNROLLED:
+        return computed_once(jnp.exp(x))
+    return computed_once(jnp.exp(unfused(computed_once(x).ravel()))).reshape(x.shape)
+
+
 def unfused(looked_up: Any) -> Any:
     """The result of a look-up, kept out of the arithmetic that follows.
 

@@ -4,6 +4,7 @@ Tables are [..., T, N] over stages and pairs, and θ is [b, G, T] over blocks an
 one stage is fitted to every stage of the tables. Batch axes follow.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -12,11 +13,12 @@ import numpy as np
 from jax import Array
 
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import computed_once, sum_to, take, total
+from mnljax.kernels.axes import computed_once, extremes, sum_to, take, total
 from mnljax.kernels.linalg import identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.newton import damped_newton
 
 _MOST_PAIRED_OUTCOMES = 8
+_VECTOR = 16  # with fewer runs than this, the pairs must stay the innermost axis
 _WIDEST_SUMMED = 8  # wider vectors repay the transposes that a matrix product needs
 
 
@@ -59,6 +61,31 @@ class Counts(NamedTuple):
     @property
     def visits(self) -> Array:
         return total(self.counts)
+
+    def arranged_for(self, theta: Array) -> tuple["Counts", Array]:
+        """The data and θ, with the stages as a first batch axis where that saves transposes."""
+        dense_by_stage = theta.shape[1] == 1 < theta.shape[2] and self.features.shape[2] == 1
+        if not dense_by_stage or math.prod(theta.shape[3:]) < _VECTOR:
+            return self, theta
+
+        def moved(table: Array, stages: int) -> Array:
+            return jnp.expand_dims(table.swapaxes(stages, stages + 1), stages)
+
+        data = self._replace(
+            features=moved(self.features, 2),
+            offsets=moved(self.offsets, 1),
+            block=moved(self.block, 0),
+            counts=computed_once(moved(self.counts, 1)),
+            penalty=None if self.penalty is None else self.penalty[:, :, :, :, None],
+        )
+        return data, theta[:, :, None]
+
+    def logits(self, theta: Array) -> Array:
+        """[U, T, N], without the offsets."""
+        if theta.shape[1:3] == (1, 1) and len(theta) > _WIDEST_SUMMED:
+            own = theta[:, 0, 0]
+            return jnp.einsum("ubtn...,b...->utn...", self.features, own, precision="highest")
+        return matvec(self.features, per_pair(theta, self.block))
 
     def probabilities(self, theta: Array) -> Array:
         own = per_pair(theta, self.block)
@@ -103,16 +130,17 @@ class Counts(NamedTuple):
 
     def minimise(self, start: Array) -> tuple[Array, Array]:
         """The MLE, and the most by which the last Newton step changed a difference of logits."""
+        data, arranged = self.arranged_for(start)
+        within_run = range(2 + arranged.ndim - start.ndim)
 
         def improve(theta: Array) -> tuple[Array, Array]:
-            p = self.probabilities(theta)
-            step = -solve(inverse_cholesky(self.hessian(theta, p)), self.gradient(theta, p))
-            spread = likelihood.logit_spread(
-                per_pair(step, self.block), self.features, self.offsets
-            )
-            return step, spread.max(axis=(0, 1))
+            p = data.probabilities(theta)
+            step = -solve(inverse_cholesky(data.hessian(theta, p)), data.gradient(theta, p))
+            low, high = extremes(data.logits(step), data.offsets > -jnp.inf)
+            return step, (high - low).max(axis=tuple(within_run))
 
-        return damped_newton(improve, start)
+        theta, residual = damped_newton(improve, arranged)
+        return theta.reshape(start.shape), residual
 
     def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
         """ridge·𝔸 + Σ weight·matrix over each block's pairs, [b, b, G, T]."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, max_over, sum_over, total
+from mnljax.kernels.axes import computed_once, dot, max_over, stored_exp, sum_over, total
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.likelihood import log_softmax
 from mnljax.kernels.linalg import (
@@ -31,7 +31,7 @@ def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, 
     """KL(p ‖ q) and q, where q has p's [U, ...] logits plus `shifts`. Accurate at every size."""
     mean = computed_once(dot(p, shifts))
     peak = computed_once(jnp.maximum(max_over(jnp.add, log_p, shifts) - mean - 1, 0))
-    weights = computed_once(jnp.exp(log_p + (shifts - (mean + peak))))
+    weights = stored_exp(log_p + (shifts - (mean + peak)))
     small = _SMALL_SHIFT if shifts.dtype == jnp.float32 else _SMALL_SHIFT / 20
 
     def excess(p: Array, shift: Array, weight: Array) -> Array:
@@ -77,35 +77,41 @@ class LogitDivergence(NamedTuple):
 
     data: Counts
     theta: Array  # [b, G, T]
-    log_p: Array  # [U, T, N], at θ̂
+    log_p: Array  # at θ̂, shaped like the counts of `data`
     p: Array
     whitener: Array  # [b, b, G, T], of the Hessian at θ̂
 
     @classmethod
     def around(cls, data: Counts, theta: Array) -> "LogitDivergence":
-        log_p = computed_once(log_softmax(per_pair(theta, data.block), data.features, data.offsets))
+        data, centre = data.arranged_for(theta)
+        log_p = computed_once(
+            log_softmax(per_pair(centre, data.block), data.features, data.offsets)
+        )
         p = computed_once(jnp.exp(log_p))
-        return cls(data, theta, log_p, p, inverse_cholesky(data.hessian(theta, p)))
+        hessian = _by_stage(data.hessian(centre, p), theta)
+        return cls(data, theta, log_p, p, inverse_cholesky(hessian))
 
     def inner(self, x: Array, y: Array) -> Array:
         return computed_once(total(total(computed_once(dot(x, y)))))
 
     def by_block(self, offset: Array) -> tuple[Array, Array, Array]:
         """Each block's share of D, [G, T]; the gradient; and the probabilities at θ̂ + Δ."""
-        data, pull = self.data, self.data.pull(offset)
-        shifts = matvec(data.features, per_pair(offset, data.block))
+        data, offset = self.data, self._for_data(offset)
+        pull, shifts = data.pull(offset), data.logits(offset)
         kl, probabilities = kl_and_probabilities(self.log_p, self.p, shifts)
         summed = data.summed(data.visits[None], kl[None, None], offset)[0]
         surplus = computed_once(data.visits * (probabilities - self.p))
         gradient = data.summed(surplus, data.features, offset) + pull
-        return summed + dot(offset, pull) / 2, gradient, probabilities
+        shares = _by_stage(summed + dot(offset, pull) / 2, self.theta, leading=0)
+        return shares, _by_stage(gradient, self.theta, leading=1), probabilities
 
     def value(self, offset: Array) -> Array:
         return computed_once(total(total(computed_once(self.by_block(offset)[0]))))
 
     def near(self, offset: Array) -> Quadratic:
         shares, gradient, probabilities = self.by_block(offset)
-        whitener = inverse_cholesky(self.data.hessian(offset, computed_once(probabilities)))
+        hessian = self.data.hessian(self._for_data(offset), computed_once(probabilities))
+        whitener = inverse_cholesky(_by_stage(hessian, self.theta))
         step = solve(whitener, gradient)
         level = total(total(shares))
         least = level - self.inner(gradient, step) / 2
@@ -116,12 +122,29 @@ class LogitDivergence(NamedTuple):
 
     def log_volume_ratio(self, curvature: Array) -> Array:
         """½·logdet(I + (η𝔸)⁻¹·Σ curvature): above log C if no pair's Hessian exceeds its own."""
-        data = self.data
+        data, theta = self.data, self._for_data(self.theta)
+        curvature = jnp.expand_dims(curvature, range(4, 4 + theta.ndim - self.theta.ndim))[None]
         prior, posterior = (
-            inverse_cholesky(data.matrix(visits, curvature[None], self.theta, data.regularization))
+            inverse_cholesky(data.matrix(visits, curvature, theta, data.regularization))
             for visits in (jnp.zeros_like(data.visits[None]), data.visits[None])
         )
-        return total(total(log_determinant(prior) - log_determinant(posterior)))
+        growth = log_determinant(prior) - log_determinant(posterior)
+        return total(total(_by_stage(growth, self.theta, leading=0)))
+
+    def informed(self) -> Array:
+        """[G, T], true for the blocks that have data."""
+        data = self.data
+        visits = (data.visits * (total((data.offsets > -jnp.inf).astype(int)) > 1))[None]
+        summed = data.summed(visits, jnp.ones_like(visits)[None], self._for_data(self.theta))
+        return _by_stage(summed[0], self.theta, leading=0) > 0
+
+    def _for_data(self, offset: Array) -> Array:
+        return offset[:, :, None] if self.data.counts.ndim > offset.ndim else offset
+
+
+def _by_stage(x: Array, theta: Array, leading: int = 2) -> Array:
+    """[..., G, T] as for θ, also from data whose stages have become a batch axis."""
+    return x.squeeze(leading + 1) if x.ndim - leading == theta.ndim else x
 
 
 class GaussianDivergence(NamedTuple):

@@ -190,3 +190,20 @@ def test_agents_for_finite_states_refuse_other_models(name):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         mj.run(KEY, mj.envs.laplacian(), mj.agents.exp_psrl(**options), 1)
+
+
+@pytest.mark.parametrize(
+    "factory", [partial(mj.agents.exp_ucrl, evaluations=6), mj.agents.exp_psrl]
+)
+def test_a_wide_batch_with_a_parameter_per_stage_matches_single_runs(factory):
+    """Such a batch holds its tables in another order."""
+    env, agent = (
+        cases.mnl(d=9, H=3, ragged=True)[0],
+        factory(constants="theory", penalty=np.arange(1.0, 10)),
+    )
+    batch = mj.sweep(env, agent, 16, 4, batch_size=16, diagnostics=True).squeeze()
+    for seed in (0, 15):
+        alone = mj.run(mj.run_key(KEY, 0, seed), env, agent, 4, diagnostics=True)
+        for name in {"confidence_radius", "acceptance_rate", "estimation_error"} & set(batch):
+            np.testing.assert_allclose(batch[name][seed], alone.diagnostics[name], rtol=1e-3)
+        np.testing.assert_allclose(batch["regret"][seed], alone.regret, atol=1e-5)
