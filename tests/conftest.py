@@ -3,9 +3,16 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from mnljax import memory
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    memory.make_room_for_programs()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from mnljax import memory
 from mnljax.agents import Agent
 from mnljax.experiments import tiles
 from mnljax.experiments.checkpoints import Checkpoints, Saved
@@ -43,10 +44,15 @@ def play_jobs(
 ) -> None:
     """Play each tile to the last episode. An error or Ctrl-C stops all at the end of a chunk."""
     stop, starting = threading.Event(), threading.Lock()
-    waiting, prepared = iter(jobs), dict[Any, Any]()
+    waiting, prepared, met = iter(jobs), dict[Any, Any](), set[Any]()
 
     def start(job: Job, device: Any) -> tuple[Callable, Any]:
         tile, agent = job.tile, tiles.side_by_side([job.agent])
+        if (
+            kind := (job.fingerprint, experiment.envs[tile.sources[0]].model.run_size, device)
+        ) not in met:
+            met.add(kind)
+            memory.make_room_for_programs()
         if prepared.get(device, [None])[0] != tile.sources:
             prepared.pop(device, None)
             instances = tiles.side_by_side([experiment.envs[i] for i in tile.sources])

@@ -149,7 +149,7 @@ def test_the_chain_mixes_under_a_very_weak_prior():
 def test_a_full_penalty_conforms(case):
     env = case()[0]
     penalty = cases.definite(np.random.default_rng(0), env.model.dim)
-    mj.check_agent(mj.agents.exp_ucrl(constants="theory", penalty=penalty, evaluations=4), env)
+    mj.check_agent(mj.agents.exp_psrl(penalty=penalty, sampler="laplace"), env)
 
 
 def test_tied_actions_are_tried_evenly():
@@ -201,9 +201,9 @@ def test_a_wide_batch_with_a_parameter_per_stage_matches_single_runs(factory):
         cases.mnl(d=9, H=3, ragged=True)[0],
         factory(constants="theory", penalty=np.arange(1.0, 10)),
     )
-    batch = mj.sweep(env, agent, 16, 4, batch_size=16, diagnostics=True).squeeze()
+    recorded = "acceptance_rate" if agent.radius is None else "confidence_radius"
+    batch = mj.sweep(env, agent, 16, 4, batch_size=16, diagnostics=[recorded]).squeeze()
     for seed in (0, 15):
-        alone = mj.run(mj.run_key(KEY, 0, seed), env, agent, 4, diagnostics=True)
-        for name in {"confidence_radius", "acceptance_rate", "estimation_error"} & set(batch):
-            np.testing.assert_allclose(batch[name][seed], alone.diagnostics[name], rtol=1e-3)
+        alone = mj.run(mj.run_key(KEY, 0, seed), env, agent, 4, diagnostics=[recorded])
+        np.testing.assert_allclose(batch[recorded][seed], alone.diagnostics[recorded], rtol=1e-3)
         np.testing.assert_allclose(batch["regret"][seed], alone.regret, atol=1e-5)

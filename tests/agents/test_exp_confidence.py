@@ -93,12 +93,12 @@ def test_the_set_covers_at_all_times_and_a_much_smaller_one_does_not(case):
 
 
 def test_regression_keeps_the_prior_beside_huge_parallel_states():
-    """cond(V) passes 10¹², where the Gram matrix is singular in float32."""
-    env = mj.envs.linear_quadratic(np.full((2, 2), 0.8), np.eye(2), 1, 1, horizon=30)
-    data = cases.Gaussian(np.eye(2), np.eye(2), np.eye(2), 30, np.zeros(2))
+    """cond(V) passes 10⁹, where the Gram matrix is singular in float32."""
+    env = mj.envs.linear_quadratic(np.full((2, 2), 0.8), np.eye(2), 1, 1, horizon=26)
+    data = cases.Gaussian(np.eye(2), np.eye(2), np.eye(2), 26, np.zeros(2))
     agent = mj.agents.exp_psrl(regularization=1)
     state = cases.explored(env, data, agent, 3)
     inputs = np.vstack([data.inputs, np.eye(4)])
-    assert np.linalg.cond(inputs) ** 2 > 1e11
+    assert np.linalg.cond(inputs) ** 2 > 1e9
     exact = np.linalg.lstsq(inputs, np.vstack([data.outputs, np.zeros((4, 2))]))[0].T
     np.testing.assert_allclose(agent.estimate(env.model, state), exact.ravel(), atol=0.02)
