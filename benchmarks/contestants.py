@@ -10,11 +10,12 @@ FACTORIES = {
     name: getattr(mj.agents, name)
     for name in (
         "ucrl_mnl_ol", "ucrl_mnl_plus", "orrl_mnl", "rrl_mnl", "ucrl_mnl", "ucrl_mnl_ll",
-        "exp_ucrl", "exp_psrl", "ucrl_vtr", "psrl", "greedy",
+        "ucrl_vtr", "psrl", "greedy",
     )
 } | {
     f"ucbvi_{bonus}": partial(mj.agents.ucbvi, bonus=bonus) for bonus in ("bernstein", "hoeffding")
 }  # fmt: skip
+EXPONENTIAL = {"exp_ucrl": mj.agents.exp_ucrl, "exp_psrl": mj.agents.exp_psrl}
 COSTLY = "ucrl_mnl_ll"
 EPISODES = 2000
 

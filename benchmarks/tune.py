@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import mnljax as mj
-from benchmarks.contestants import COSTLY, FACTORIES, scores
+from benchmarks.contestants import COSTLY, EXPONENTIAL, FACTORIES, scores
 from benchmarks.reporting import print_table
 from mnljax.agents.tuned import TUNED
 
@@ -82,7 +82,9 @@ def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
 def with_defaults(name: str, setting: dict[str, float]) -> mj.agents.Agent:
     """The agent as it would be with these defaults, which follow the scale of each instance."""
     with mock.patch.dict(TUNED[name], setting):
-        return FACTORIES[name](**({"evaluations": 16} if name == "exp_ucrl" else {}))
+        return (FACTORIES | EXPONENTIAL)[name](
+            **({"evaluations": 16} if name == "exp_ucrl" else {})
+        )
 
 
 def tune(name: str) -> list[object]:
