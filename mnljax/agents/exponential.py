@@ -121,7 +121,8 @@ class ExponentialFamilyAgent(Agent):
         if isinstance(model, LinearGaussianModel):
             return model.run_size + dense
         tables = 8 * model.count_shape[1] * model.offsets[:, 0].size
-        return model.run_size + dense + tables + self._view(model)[1].working_size(model)
+        fitting = PenalisedLikelihood(self.regularization).working_size(model)
+        return model.run_size + dense + tables + fitting
 
     def vectorises_alone(self, model: Model) -> bool:
         """So it is on a grid: nothing is looked up, and one run's tables already fill the cache."""

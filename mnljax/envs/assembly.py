@@ -30,6 +30,11 @@ def with_stages(array: Any, rank: int) -> Any:
     return array if array.ndim > rank else array[None]
 
 
+def listed_successors(reachable: np.ndarray) -> np.ndarray:
+    """The reachable states of each [..., S] row in order, padded with unreachable ones."""
+    return np.argsort(~reachable, axis=-1, kind="stable")[..., : reachable.sum(-1).max()]
+
+
 def assemble(
     blocks: BlockFeatures, tables: Tables, theta: Any, horizon: int, bound: Any, initial_state: Any
 ) -> FiniteEnv:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, by_pair, with_stages
+from mnljax.envs.assembly import Tables, assemble, by_pair, listed_successors, with_stages
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteEnv
 from mnljax.models.logit import Family
@@ -49,7 +49,7 @@ def from_exponential_family(
     _require_independent(penalty)
 
     reachable = np.ones(base.shape, bool) if validation.is_traced(base) else base > 0
-    successors = np.argsort(~reachable, axis=-1, kind="stable")[..., : reachable.sum(-1).max()]
+    successors = listed_successors(reachable)
     mask, outcomes = np.take_along_axis(reachable, successors, -1), successors.shape[-1]
     offsets = xp.log(xp.where(mask, xp.take_along_axis(base, successors, -1), 1))
     offsets -= xp.where(mask, offsets, -np.inf).max(-1, keepdims=True)  # h has any scale

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, with_stages
+from mnljax.envs.assembly import Tables, assemble, listed_successors, with_stages
 from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
 from mnljax.validation import staged
@@ -60,8 +60,7 @@ def tabular_parts(
 ) -> tuple[BlockFeatures, Tables, Any]:
     """Features, tables and θ. Unless `compact`, outcome u is state u, reachable or not."""
     table, reachable = with_stages(transitions, 3), with_stages(reachable, 3)
-    first = np.argsort(~reachable, axis=-1, kind="stable")[..., : reachable.sum(-1).max()]
-    successors = first if compact else np.indices(reachable.shape)[-1]
+    successors = listed_successors(reachable) if compact else np.indices(reachable.shape)[-1]
     mask = np.take_along_axis(reachable, successors, -1)
     blocks, used = _simplex_features(mask)
 

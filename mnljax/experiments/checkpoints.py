@@ -37,7 +37,7 @@ class Checkpoints:
         asked = experiment.asked
         self.settings = {
             "checkpoint format": FORMAT_VERSION,
-            "key": np.asarray(jax.random.key_data(experiment.key)).tolist(),
+            "key": storage.host_array(experiment.key).tolist(),
             "precision": experiment.dtype.name,
             "diagnostics": asked if isinstance(asked, bool) else sorted(set(asked)),
         }

@@ -12,6 +12,7 @@ import numpy as np
 from mnljax import memory
 from mnljax.agents import Agent
 from mnljax.envs import Env
+from mnljax.experiments.tiles import MOST_CHUNK_EPISODES
 
 # A CPU tile is as wide as keeps one stage's tables in a core's own cache.
 _CACHED_NUMBERS = 2**15
@@ -36,7 +37,7 @@ class Tile(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """One of `count` even parts of every agent's runs."""
+    """Part `number` of every agent's runs, which are divided evenly into `of` parts."""
 
     number: int = 0
     of: int = 1
@@ -102,7 +103,7 @@ def tiles(
 
 def tile_bytes(env: Env, agent: Agent, width: int) -> int:
     """A generous estimate of what a tile needs on its device."""
-    records = 2 * 512  # the rows that one chunk of episodes returns
+    records = 2 * MOST_CHUNK_EPISODES  # the rows that one chunk of episodes returns
     numbers = env.model.run_size + agent.working_size(env.model) + records
     return width * env.parameter.dtype.itemsize * numbers
 

@@ -103,7 +103,7 @@ class Tables:
                 **{f"{name}_version": version(name) for name in libraries},
                 "python_version": platform.python_version(),
                 "precision": experiment.dtype.name,
-                "key": np.asarray(jax.random.key_data(experiment.key)),
+                "key": storage.host_array(experiment.key),
             },
         )
 

@@ -34,9 +34,9 @@ def jobs(
 
 
 def episodes_left(experiment: Experiment, todo: Sequence[Job]) -> int:
-    done = (job.saved.done if job.saved else 0 for job in todo)
     return sum(
-        len(j.tile.seeds) * (experiment.episodes - d) for j, d in zip(todo, done, strict=True)
+        len(job.tile.seeds) * (experiment.episodes - (job.saved.done if job.saved else 0))
+        for job in todo
     )
 
 

@@ -48,9 +48,8 @@ def play_jobs(
 
     def start(job: Job, device: Any) -> tuple[Callable, Any]:
         tile, agent = job.tile, tiles.side_by_side([job.agent])
-        if (
-            kind := (job.fingerprint, experiment.envs[tile.sources[0]].model.run_size, device)
-        ) not in met:
+        kind = job.fingerprint, experiment.envs[tile.sources[0]].model.run_size, device
+        if kind not in met:
             met.add(kind)
             memory.make_room_for_programs()
         if prepared.get(device, [None])[0] != tile.sources:
@@ -74,7 +73,7 @@ def play_jobs(
             if stop.is_set() or sums.done == experiment.episodes:
                 break
             if checkpoints and time.monotonic() > saved_at + CHECKPOINT_SECONDS:
-                checkpoints.save(job.fingerprint, job.tile, sums, state, platform(device))
+                keep(job, device, sums, state)
                 saved_at = time.monotonic()
         return partial(keep, job, device, sums, state)
 

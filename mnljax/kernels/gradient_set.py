@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import computed_once, dot, extremes, take
+from mnljax.kernels.axes import choose, computed_once, dot, extremes, take
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.linalg import block_dot, identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.omd import Observation
@@ -134,7 +134,7 @@ def _ascend(
         promise = jnp.abs(block_dot(gradient, move)) * share * (1 - share) * (high - low)
         inside = (distance <= radius * _ACCEPT) & (_norm(x) <= bound)
         better = going & inside & (value > best.value)
-        best = jax.tree.map(lambda a, b: jnp.where(better, a, b), Maximum(x, value, promise), best)
+        best = choose(better, Maximum(x, value, promise), best)
         settled = inside & (promise < _TOLERANCE) & ~steered
 
         turned = block_dot(last_step, matvec(metric, move)) < 0

@@ -13,10 +13,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.kernels.divergence import kl_and_probabilities
 from mnljax.kernels.linalg import matmul, matvec
-from mnljax.models.linear_gaussian import LinearGaussianModel
-from mnljax.models.logit import LogitModel
-
-Model = LogitModel | LinearGaussianModel
+from mnljax.models import LinearGaussianModel, LogitModel, Model
 
 
 def log_partition(model: Model, theta: Any, state: Any, action: Any, stage: Any = 0) -> Array:
