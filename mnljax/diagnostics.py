@@ -21,7 +21,7 @@ from mnljax.planning import Plan
 Wanted = bool | tuple[str, ...]
 
 
-_OF_PLAN = {"optimistic", "optimistic_share", "clipped_share"}
+_OF_PLAN = {"certificate", "optimistic", "optimistic_share", "clipped_share"}
 
 
 def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wanted:

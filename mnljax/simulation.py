@@ -20,7 +20,7 @@ from mnljax.pytree import Node
 class Run(Node):
     regret: Array  # [K], V* − V^π of the policy played in each episode
     state: Any  # the agent's state after the last episode
-    diagnostics: dict[str, Array]  # [K] each, those that were asked for
+    diagnostics: dict[str, Array]  # [K] each, those that were asked for, and any certificate
 
 
 @jax.jit
@@ -82,6 +82,8 @@ def play(
     plan = across_runs(agent.plan, model.batch_rank)(agent_key, model, state)
     trajectory = dynamics.rollout(env_key, plan.policy)
     record = measure(asked, agent_key, dynamics, agent, state, plan)
+    if agent.certifies:
+        record["certificate"] = plan.certificate
     state = across_runs(agent.update, model.batch_rank)(model, state, trajectory)
     return state, record | {"regret": dynamics.regret(plan.policy)}
 

@@ -2,12 +2,20 @@
 
 from mnljax.agents import theory
 from mnljax.agents.base import Agent
+from mnljax.agents.certified import AnytimeIntervals, IntervalConfidence, IntervalOptimism
 from mnljax.agents.confidence import Ellipsoid, GramEllipsoid, Pair
 from mnljax.agents.exact_optimism import ExactOptimism, GradientConfidence
 from mnljax.agents.exploration import Bonus, Greedy, LargestNormBonus, TaylorBonus
+from mnljax.agents.logit_shift import LogitShift, StandardisedPrior
 from mnljax.agents.mle import MaximumLikelihood
 from mnljax.agents.model_based import ModelBasedAgent
-from mnljax.agents.online import ImplicitMirrorDescent, OnlineMirrorDescent, OnlineNewton
+from mnljax.agents.online import (
+    ImplicitMirrorDescent,
+    LaplaceFilter,
+    OnlineMirrorDescent,
+    OnlineNewton,
+)
+from mnljax.agents.own import certified_ucb, logit_ucb
 from mnljax.agents.presets import (
     exp_psrl,
     exp_ucrl,
@@ -27,6 +35,7 @@ from mnljax.agents.randomized import CentredFeatureNoise, DominantFeatureNoise
 
 __all__ = [
     "Agent",
+    "AnytimeIntervals",
     "Bonus",
     "CentredFeatureNoise",
     "DominantFeatureNoise",
@@ -36,16 +45,23 @@ __all__ = [
     "GramEllipsoid",
     "Greedy",
     "ImplicitMirrorDescent",
+    "IntervalConfidence",
+    "IntervalOptimism",
+    "LaplaceFilter",
     "LargestNormBonus",
+    "LogitShift",
     "MaximumLikelihood",
     "ModelBasedAgent",
     "OnlineMirrorDescent",
     "OnlineNewton",
     "Pair",
+    "StandardisedPrior",
     "TaylorBonus",
+    "certified_ucb",
     "exp_psrl",
     "exp_ucrl",
     "greedy",
+    "logit_ucb",
     "orrl_mnl",
     "psrl",
     "rrl_mnl",

@@ -31,6 +31,11 @@ class Agent(Node):
 
     models: ClassVar[tuple[type, ...]] = (object,)  # the kinds of model that it can learn
 
+    @property
+    def certifies(self) -> bool:
+        """Whether its plans have a `certificate`. Runs and sweeps then always record it."""
+        return False
+
     def check(self, model: Model) -> None:
         """Raise a `ValueError` if this agent cannot learn this model."""
         if not isinstance(model, self.models):

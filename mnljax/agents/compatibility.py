@@ -3,11 +3,24 @@
 from collections.abc import Iterable
 from typing import Any
 
+from mnljax.agents.certified import AnytimeIntervals
 from mnljax.agents.mle import MaximumLikelihood
-from mnljax.agents.online import ImplicitMirrorDescent, OnlineMirrorDescent, OnlineNewton
+from mnljax.agents.online import (
+    ImplicitMirrorDescent,
+    LaplaceFilter,
+    OnlineMirrorDescent,
+    OnlineNewton,
+)
 from mnljax.pytree import Node
 
-_ESTIMATORS = OnlineMirrorDescent, ImplicitMirrorDescent, OnlineNewton, MaximumLikelihood
+_ESTIMATORS = (
+    OnlineMirrorDescent,
+    ImplicitMirrorDescent,
+    LaplaceFilter,
+    OnlineNewton,
+    MaximumLikelihood,
+    AnytimeIntervals,
+)
 
 
 def _either(kinds: Iterable[type]) -> str:

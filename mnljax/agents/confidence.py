@@ -47,6 +47,7 @@ class EllipsoidRegion(Node):
     theta: Array  # [b, G, T]
     metric: Array  # [b, b, G, T]
     radius: Array
+    episode: Array  # the one that it is for, counted from 1
 
     def pairs(self, model: FiniteModel) -> Pair:
         """Every pair at once: each leaf is a [..., T, N] table."""
@@ -78,7 +79,8 @@ class _EllipsoidSet(ConfidenceSet):
     @handles_runs
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> EllipsoidRegion:
         metric = getattr(estimator, self.reads)(model, state)
-        return EllipsoidRegion(state.theta, metric, resolve(self.radius, model, state.episodes + 1))
+        episode = state.episodes + 1
+        return EllipsoidRegion(state.theta, metric, resolve(self.radius, model, episode), episode)
 
 
 class Ellipsoid(_EllipsoidSet):

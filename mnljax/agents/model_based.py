@@ -26,6 +26,7 @@ class ModelBasedAgent(Agent):
 
     A rule has `solve(key, model, region)`. One that starts from its last answer has
     `resolve(model, region, last)` instead; it runs in `update`, and the state keeps the answer.
+    One that can bound its plan's regret has `certificate(model, region, solution, policy)`.
     """
 
     estimator: Any
@@ -45,7 +46,13 @@ class ModelBasedAgent(Agent):
     @handles_runs
     @jax.jit
     def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
-        return greedy_plan(model, self._solution(key, model, state).q)
+        solution = self._solution(key, model, state)
+        plan = greedy_plan(model, solution.q)
+        if not self.certifies:
+            return plan
+        certify = across_runs(self.exploration.certificate, model.batch_rank)
+        region = self.region(model, self._estimate(state))
+        return plan.replace(certificate=certify(model, region, solution, plan.policy))
 
     @handles_runs
     @jax.jit
@@ -61,19 +68,22 @@ class ModelBasedAgent(Agent):
         )
 
     def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
-        return self.estimator.constants(model, episode) | self.confidence.constants(model, episode)
+        parts = self.estimator, self.confidence, self.exploration
+        each = (part.constants(model, episode) for part in parts if hasattr(part, "constants"))
+        return {name: value for own in each for name, value in own.items()}
 
     def diagnose(
         self, key: Array, model: FiniteModel, state: Any, truth: Array
     ) -> dict[str, Array]:
-        estimate = state.estimate if self._remembers else state
-        solution = self._solution(key, model, state)
+        estimate, solution = self._estimate(state), self._solution(key, model, state)
         errors = jnp.sqrt(jnp.square(estimate.theta - truth).sum(axis=(0, 1)))
         found = {
             "covered": self.region(model, estimate).contains(truth),
             "estimation_error": errors.mean() / model.feature_scale,
             "bonus": solution.mean_bonus(model, model.probabilities(estimate.theta)),
         }
+        if hasattr(estimate, "refuted"):
+            found["refuted"] = estimate.refuted
         if hasattr(estimate, "residual"):
             found["estimator_residual"] = estimate.residual
         if hasattr(self.exploration, "diagnose"):
@@ -85,8 +95,15 @@ class ModelBasedAgent(Agent):
         return sum(part.working_size(model) for part in parts if hasattr(part, "working_size"))
 
     @property
+    def certifies(self) -> bool:
+        return hasattr(self.exploration, "certificate")
+
+    @property
     def _remembers(self) -> bool:
         return hasattr(self.exploration, "resolve")
+
+    def _estimate(self, state: Any) -> Any:
+        return state.estimate if self._remembers else state
 
     def _state(self, model: FiniteModel, estimate: Any, last: Solution | None) -> Any:
         if not self._remembers:

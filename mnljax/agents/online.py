@@ -30,7 +30,7 @@ class OnlineEstimator(Node):
     """Starts from θ = 0 and the matrix λI, and takes one `step` for each transition."""
 
     step_size: Setting  # η
-    regularization: Setting  # λ
+    regularization: Setting  # λ, one number or a [b, G, 1] diagonal
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         theta = jnp.zeros(model.parameter_shape)
@@ -59,7 +59,7 @@ class OnlineEstimator(Node):
     def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
         return {
             "step_size": resolve(self.step_size, model),
-            "regularization": resolve(self.regularization, model),
+            "regularization": resolve(self.regularization, model).mean(),
         }
 
 
@@ -71,6 +71,20 @@ class OnlineMirrorDescent(OnlineEstimator):
 
     def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         return state.iterate.hessian
+
+
+class LaplaceFilter(OnlineEstimator):
+    """Mirror descent with no ball. At η = 1 it is the extended Kalman filter for θ ~ N(0, 1/λ)."""
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return mirror_step(iterate, seen, resolve(self.step_size, model), None)
+
+    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        scale = getattr(self.regularization, "logit_scale", None)
+        return super().constants(model, episode) | ({} if scale is None else {"logit_scale": scale})
 
 
 class ImplicitMirrorDescent(OnlineEstimator):

@@ -12,6 +12,7 @@ DEFAULT_DELTA = 0.05
 
 # Chosen by `python -m benchmarks.tune`. A constant that is not listed was not tuned, and is 1.
 TUNED: dict[str, dict[str, float]] = {
+    "logit_ucb": {"radius": 1.5, "logit_scale": 1.5},
     "ucrl_mnl_ol": {"radius": 0.096, "regularization": 1.7},
     "ucrl_mnl_plus": {"radius": 0.096, "regularization": 1.0},
     "orrl_mnl": {"radius": 0.024, "regularization": 1.8},
@@ -30,6 +31,7 @@ TUNED: dict[str, dict[str, float]] = {
 # How a default follows the scale of the problem.
 _POWERS = {"radius": {"reward_power": 1.0}, "regularization": {"feature_power": 2.0}}
 _OTHER_POWERS = {
+    ("logit_ucb", "radius"): {},  # a number of standard errors
     ("ucrl_mnl_ll", "radius"): {},  # a size in θ alone
     ("ucbvi_bernstein", "radius"): {},  # a number of standard deviations
     ("ucrl_vtr", "radius"): {"reward_power": 1.0, "horizon_power": 1.0},  # its bonus has no H

@@ -57,6 +57,7 @@ class Experiment:
         self.digits = validation.count("digits", digits, most=7)
         self.ends = recording.recorded_episodes(self.episodes, self.digits)
         self.variables = 1 + (_ALL_DIAGNOSTICS if self.asked is True else len(self.asked or ()))
+        self.variables += any(agent.certifies for agent in self.agents.values())
         self.result_bytes = runs * len(self.ends) * (8 + self.variables * self.dtype.itemsize)
         fix = "use fewer runs or diagnostics, or record fewer episodes with a lower `digits`"
         memory.require(f"the results of {runs:,} runs", 2 * self.result_bytes, fix)

@@ -78,7 +78,7 @@ def advance(
         return state, {name: rows.at[index].set(record[name]) for name, rows in carry[1].items()}
 
     once = partial(play, keys, dynamics, agent, asked, state, done)
-    names = jax.eval_shape(once)[1] if asked else ["regret"]
+    names = jax.eval_shape(once)[1] if asked else ["regret", *["certificate"] * agent.certifies]
     empty = dict.fromkeys(names, jnp.zeros((MOST_CHUNK_EPISODES, len(keys))))
     return jax.lax.fori_loop(0, count, episode, (state, empty))
 

@@ -15,7 +15,7 @@ from jax import Array
 from mnljax.kernels import likelihood
 from mnljax.kernels.axes import computed_once, extremes, sum_to, take, total
 from mnljax.kernels.linalg import identity, inverse_cholesky, matvec, solve
-from mnljax.kernels.newton import damped_newton
+from mnljax.kernels.newton import MOST_STEPS, damped_newton
 
 _MOST_PAIRED_OUTCOMES = 8
 _VECTOR = 16  # with fewer runs than this, the pairs must stay the innermost axis
@@ -128,7 +128,7 @@ class Counts(NamedTuple):
         matrices = likelihood.gram(self.features, self.offsets)[None]
         return self.matrix(self.visits[None], matrices, theta, self.regularization / kappa)
 
-    def minimise(self, start: Array) -> tuple[Array, Array]:
+    def minimise(self, start: Array, steps: int = MOST_STEPS) -> tuple[Array, Array]:
         """The MLE, and the most by which the last Newton step changed a difference of logits."""
         data, arranged = self.arranged_for(start)
         within_run = range(2 + arranged.ndim - start.ndim)
@@ -139,7 +139,7 @@ class Counts(NamedTuple):
             low, high = extremes(data.logits(step), data.offsets > -jnp.inf)
             return step, (high - low).max(axis=tuple(within_run))
 
-        theta, residual = damped_newton(improve, arranged)
+        theta, residual = damped_newton(improve, arranged, steps)
         return theta.reshape(start.shape), residual
 
     def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:

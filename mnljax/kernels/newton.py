@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_MOST_STEPS = 100
+MOST_STEPS = 100
 
 
 def damped_newton(
-    improve: Callable[[Array], tuple[Array, Array]], start: Array
+    improve: Callable[[Array], tuple[Array, Array]], start: Array, most_steps: int = MOST_STEPS
 ) -> tuple[Array, Array]:
     """The minimiser, and the size of the last step. Each member of a batch stops on its own.
 
@@ -31,7 +31,7 @@ def damped_newton(
 
     unknown = jnp.full(jax.eval_shape(improve, start)[1].shape, jnp.inf, start.dtype)
     _, theta, last = jax.lax.while_loop(
-        lambda carry: (carry[2] > eps**0.5).any() & (carry[0] < _MOST_STEPS),
+        lambda carry: (carry[2] > eps**0.5).any() & (carry[0] < most_steps),
         advance,
         (jnp.int32(0), start, unknown),
     )

@@ -54,14 +54,15 @@ class Observation(NamedTuple):
 
 
 def projected_step(
-    iterate: Iterate, seen: Observation, curvature: Array, step_size: Array, bound: Array
+    iterate: Iterate, seen: Observation, curvature: Array, step_size: Array, bound: Array | None
 ) -> Iterate:
     """Step against the gradient, then project, both in the norm of 𝓗 + `curvature` [b, b, ...]."""
     blocks = iterate.theta.shape[1]
     whitener = inverse_cholesky(take(iterate.hessian, seen.block, 2) + curvature)
     step = seen.spread(-step_size * solve(whitener, seen.gradient(iterate.theta)), blocks)
-    moved, lost = compensated_add(iterate.theta, iterate.theta_lost, step)
-    theta = project_blocks(moved, iterate.hessian + seen.spread(curvature, blocks), bound)
+    theta, lost = compensated_add(iterate.theta, iterate.theta_lost, step)
+    if bound is not None:
+        theta = project_blocks(theta, iterate.hessian + seen.spread(curvature, blocks), bound)
     return iterate._replace(theta=theta, theta_lost=lost)
 
 
@@ -72,8 +73,10 @@ def accumulate(iterate: Iterate, seen: Observation, curvature: Array) -> Iterate
     return iterate._replace(hessian=hessian, hessian_lost=lost)
 
 
-def mirror_step(iterate: Iterate, seen: Observation, step_size: Array, bound: Array) -> Iterate:
-    """`omd_step` on block-diagonal storage."""
+def mirror_step(
+    iterate: Iterate, seen: Observation, step_size: Array, bound: Array | None
+) -> Iterate:
+    """`omd_step` on block-diagonal storage. With no `bound` it does not project."""
     iterate = projected_step(
         iterate, seen, step_size * seen.hessian(iterate.theta), step_size, bound
     )

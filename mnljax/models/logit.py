@@ -205,10 +205,13 @@ class LogitModel(Node):
 
     def counted(self, counts: Array, trajectory: Trajectory) -> Array:
         """The outcome counts after one more episode."""
-        stages = positions(self.horizon, self.batch_rank) % counts.shape[1]
-        runs = jnp.indices(counts.shape[3:], sparse=True)
         choices = self.choices(trajectory.states[:-1], trajectory.actions)
-        return counts.at[self.chosen(trajectory.outcomes), stages, choices, *runs].add(1)
+        return counts.at[self.chosen(trajectory.outcomes), *self.cells(counts, choices)].add(1)
+
+    def cells(self, table: Array, pairs: Array) -> tuple[Array, ...]:
+        """The index, after the first axis of a [U, T, N] table, of each stage's pair."""
+        stages = positions(self.horizon, self.batch_rank) % table.shape[1]
+        return stages, pairs, *jnp.indices(table.shape[3:], sparse=True)
 
     def scan_stages(
         self, step: Callable[[Any, Any], Any], carry: Any, tables: Any, reverse: bool = False

@@ -102,14 +102,25 @@ def solve(model: LogitModel, probabilities: Array) -> Solution:
     return backward_induction(model, model.expected, probabilities)
 
 
-def evaluate(model: LogitModel, probabilities: Array, payoffs: Array, policy: Array) -> Array:
-    """The expected sum of [T, N] `payoffs` under an [H, N] policy, from the first state."""
+def evaluate(
+    model: LogitModel,
+    tables: Any,
+    payoffs: Array,
+    policy: Array,
+    outcome_payoffs: Array | None = None,
+    backup: Backup | None = None,
+) -> Array:
+    """The expected sum of [T, N] `payoffs` under an [H, N] policy, from the first state.
+
+    `tables` are the outcome probabilities, or whatever another `backup` reads.
+    """
 
     def stage(values: Array, inputs: Any) -> tuple[Array, None]:
-        successors, probabilities, payoffs, policy = inputs
-        q = payoffs + model.expected(probabilities, successor_values(values, successors, None))
+        successors, own, payoffs, outcome_payoffs, policy = inputs
+        outcome_values = successor_values(values, successors, outcome_payoffs)
+        q = payoffs + (backup or model.expected)(own, outcome_values)
         return dot(model.by_action(policy), model.by_action(q)), None
 
-    inputs = model.successors, probabilities, payoffs, policy
+    inputs = model.successors, tables, payoffs, outcome_payoffs, policy
     values, _ = model.scan_stages(stage, _no_values(model, inputs), inputs, reverse=True)
     return dot(model.initial, values)

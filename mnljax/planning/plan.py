@@ -22,6 +22,7 @@ class Plan(Node):
 
     q: Array  # [H, S, A], in the user's units
     policy: Any  # [H, S, A], the probability of each action
+    certificate: Array | None = None  # from agents that have one: at least V* − V^policy
 
 
 def greedy_plan(model: LogitModel, q: Array) -> Plan:

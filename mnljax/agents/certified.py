@@ -1,0 +1,137 @@
+"""The parts of `certified_ucb`. docs/certified.md states and proves what they guarantee."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax import planning
+from mnljax.agents.mle import MaximumLikelihood
+from mnljax.kernels.axes import dot, largest, total
+from mnljax.kernels.counts import Counts
+from mnljax.kernels.intervals import Intervals, frequency_intervals
+from mnljax.kernels.likelihood_set import likelihood_ellipsoid
+from mnljax.kernels.runs import handles_runs
+from mnljax.models import FiniteModel, Trajectory
+from mnljax.pytree import Node
+
+
+class IntervalEstimate(Node):
+    theta: Array  # [b, G, T], the penalised MLE at the last refit
+    counts: Array  # [U, T, N], integers
+    intervals: Intervals  # [U, T, N]
+    refuted: Array  # whether intervals ever clashed: the model is wrong, or δ's bad luck struck
+    level: Array  # the log of 1 over the chance that one frequency interval may fail
+    episodes: Array
+
+
+class AnytimeIntervals(Node):
+    """Intervals that hold every outcome probability at all times, with probability 1 − δ.
+
+    Half of δ goes to each pair's own frequencies, which count after every episode. The other half
+    goes to a likelihood set for θ, refitted every `refit` episodes, through which pairs inform each
+    other. It has no reverse derivative.
+    """
+
+    delta: Any
+    refit: int = struct.field(pytree_node=False)
+
+    def init(self, model: FiniteModel) -> IntervalEstimate:
+        exists = jnp.broadcast_to(model.mask, model.count_shape)
+        sizes = total(exists.astype(float))
+        # Two outcomes have one interval between them.
+        tests = jnp.where(sizes > 2, sizes, sizes - 1).sum()
+        return IntervalEstimate(
+            jnp.zeros(model.parameter_shape),
+            model.no_counts(),
+            Intervals((exists & (sizes == 1)).astype(float), exists.astype(float)),
+            jnp.asarray(False),
+            jnp.log(2 * jnp.maximum(tests, 1)) - jnp.log(self.delta),
+            jnp.int32(0),
+        )
+
+    @handles_runs
+    def update(
+        self, model: FiniteModel, state: IntervalEstimate, trajectory: Trajectory
+    ) -> IntervalEstimate:
+        counts, pairs = model.counted(state.counts, trajectory), model.pairs(trajectory)
+        own = frequency_intervals(model.along(counts, pairs).astype(float), state.level)
+        own, empty = Intervals(*(model.along(x, pairs) for x in state.intervals)).narrowed(own)
+        visited = slice(None), *model.cells(counts, pairs)
+        intervals = jax.tree.map(lambda table, x: table.at[visited].set(x), state.intervals, own)
+        due = (state.episodes % self.refit == 0).all()
+        refuted = state.refuted | empty.any(axis=0)
+        state = state.replace(
+            counts=counts, intervals=intervals, refuted=refuted, episodes=state.episodes + 1
+        )
+        # A loop of no or one turn, since `lax.cond` would copy the state in every episode.
+        return jax.lax.fori_loop(0, due.astype(int), lambda _, x: self._refitted(model, x), state)
+
+    def _refitted(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
+        size, blocks, stages = model.parameter_shape
+        ridge = size / model.bound**2  # this minimises the part of the radius that depends on it
+        level = math.log(2 * blocks * stages) - jnp.log(self.delta)
+        data = Counts(model.features, model.offsets, model.block, state.counts.astype(float), ridge)
+        theta, _ = data.minimise(state.theta, steps=1)  # the set is valid around any centre
+        # With a huge bound, rounding can make a matrix indefinite. That fit is then passed over.
+        theta = jnp.where(jnp.isfinite(total(theta)), theta, state.theta)
+        found = likelihood_ellipsoid(data, theta, state.intervals.low, model.bound, level)
+        intervals, empty = state.intervals.narrowed(found.intervals)
+        refuted = state.refuted | empty.any(axis=(0, 1))
+        return state.replace(theta=theta, intervals=intervals, refuted=refuted)
+
+    def intervals(self, model: FiniteModel, state: IntervalEstimate) -> Intervals:
+        return state.intervals
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        return {"delta": jnp.asarray(self.delta, float), "refit": jnp.asarray(self.refit, float)}
+
+    def working_size(self, model: FiniteModel) -> int:
+        return MaximumLikelihood(1.0).working_size(model) + 16 * math.prod(model.count_shape)
+
+
+class IntervalRegion(Node):
+    """The θ whose probabilities all lie in the intervals."""
+
+    theta: Array
+    intervals: Intervals
+    refuted: Array
+    model: FiniteModel
+
+    def contains(self, theta: Array) -> Array:
+        return self.intervals.contain(self.model.probabilities(theta)).all(axis=(0, 1))
+
+
+class IntervalConfidence(Node):
+    reads: ClassVar = "intervals"
+
+    @handles_runs
+    def region(self, model: FiniteModel, estimator: Any, state: Any) -> IntervalRegion:
+        return IntervalRegion(state.theta, estimator.intervals(model, state), state.refuted, model)
+
+
+class IntervalOptimism(Node):
+    """Q = r + the largest mean of the next values that the intervals allow."""
+
+    fits: ClassVar = (IntervalConfidence,)
+
+    @handles_runs
+    def solve(self, key: Array, model: FiniteModel, region: IntervalRegion) -> planning.Solution:
+        return planning.backward_induction(model, Intervals.best, region.intervals)
+
+    @handles_runs
+    def certificate(
+        self, model: FiniteModel, region: IntervalRegion, solution: planning.Solution, policy: Array
+    ) -> Array:
+        """The most that any policy may earn, less the least that this one may, in user units."""
+        most = dot(model.initial, largest(model.by_action(solution.q[0])))
+        policy = policy.reshape(solution.q.shape)
+        least = planning.evaluate(
+            model, region.intervals, model.rewards, policy, model.outcome_rewards, Intervals.worst
+        )
+        rounding = 16 * jnp.finfo(most.dtype).eps * model.horizon * jnp.abs(most)
+        gap = jnp.where(region.refuted, model.horizon * model.reward_span, most - least + rounding)
+        return gap * model.reward_scale

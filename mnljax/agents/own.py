@@ -1,0 +1,47 @@
+"""The two agents that go beyond the papers."""
+
+from typing import Any
+
+from mnljax import validation
+from mnljax.agents.base import Agent
+from mnljax.agents.certified import AnytimeIntervals, IntervalConfidence, IntervalOptimism
+from mnljax.agents.confidence import Ellipsoid
+from mnljax.agents.logit_shift import LogitShift, StandardisedPrior
+from mnljax.agents.model_based import ModelBasedAgent
+from mnljax.agents.online import LaplaceFilter
+from mnljax.agents.tuned import DEFAULT_DELTA, Choices
+
+
+def logit_ucb(
+    *,
+    radius: Any = None,
+    logit_scale: Any = None,
+    step_size: Any = None,
+    regularization: Any = None,
+) -> Agent:
+    """The agent to start with: one tuned setting for every problem, at constant cost per episode.
+
+    It guarantees nothing. `radius` counts standard errors of optimism; the default grows slowly for
+    neglected actions, and a number does not. `logit_scale` is the prior's standard deviation of a
+    logit. `regularization` replaces that prior by λI, which depends on the features' units.
+    """
+    choose = Choices("logit_ucb")
+    if regularization is None:
+        prior = StandardisedPrior(choose("logit_scale", logit_scale).value)
+    elif logit_scale is None:
+        prior = choose("regularization", regularization)
+    else:
+        raise ValueError("logit_scale and regularization both set the prior; pass one of them")
+    estimator = LaplaceFilter(choose("step_size", step_size), prior)
+    rule = LogitShift(growth=float(radius is None))
+    return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), rule)
+
+
+def certified_ucb(delta: Any = DEFAULT_DELTA, *, refit: int = 16) -> Agent:
+    """Optimism that is proved, with a bound on each plan's regret in `plan.certificate`.
+
+    Both hold in all episodes at once with probability 1 − δ (docs/certified.md). `refit` is the
+    number of episodes between fits of θ. It trades time for regret, and the proof holds for any.
+    """
+    delta, refit = validation.number("delta", delta, below=1), validation.count("refit", refit)
+    return ModelBasedAgent(AnytimeIntervals(delta, refit), IntervalConfidence(), IntervalOptimism())

@@ -1,0 +1,81 @@
+"""An ellipsoid that holds a time-uniform likelihood-ratio set. docs/certified.md derives it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.kernels.axes import computed_once, dot, largest, positions, sum_over, total
+from mnljax.kernels.counts import Counts, per_pair
+from mnljax.kernels.intervals import Intervals, logit_intervals
+from mnljax.kernels.likelihood import log_softmax
+from mnljax.kernels.linalg import (
+    inner,
+    inverse_cholesky,
+    log_determinant,
+    matvec,
+    squared_norm,
+    whiten,
+)
+
+_SHRINKAGES = 4  # the bound on the evidence is the best of the covariances M⁻¹·2^−(0, 1, 3, 7)
+
+
+class LikelihoodEllipsoid(NamedTuple):
+    """{θ: ‖θ − centre‖_M ≤ radius} for each block and stage."""
+
+    whitener: Array  # [b, b, G, T], the W with WᵀW = M⁻¹
+    radius: Array  # [G, T]
+    intervals: Intervals  # [U, T, N], the probabilities that it allows
+
+
+def curvature_share(fall: Array) -> Array:
+    """2(e^−r − 1 + r)/r², the least of 2(e^y − 1 − y)/y² over y ≥ −r. For small r, just under."""
+    safe = jnp.maximum(fall, 0.1)
+    return jnp.where(fall > 0.1, 2 * (jnp.expm1(-safe) + safe) / safe**2, 1 - fall / 3)
+
+
+def likelihood_ellipsoid(
+    data: Counts, centre: Array, low: Array, bound: Array, level: Array
+) -> LikelihoodEllipsoid:
+    """Holds θ* but for a chance of e^−level, given ‖θ*‖ ≤ bound and probabilities of at least low.
+
+    Any centre will do, and the penalised MLE is the best. Features have norm up to 1.
+    """
+    size, ridge = len(centre), data.regularization
+    log_p = computed_once(log_softmax(per_pair(centre, data.block), data.features, data.offsets))
+    p = computed_once(jnp.exp(log_p))
+    reach = 2 * (bound + jnp.sqrt(dot(centre, centre)))
+    fall = jnp.where(p > low, jnp.minimum(log_p - jnp.log(low), per_pair(reach, data.block)), 0)
+    weights = computed_once(p * curvature_share(fall))
+    mass = total(weights)
+    metric = data._replace(counts=data.counts * mass).hessian(centre, computed_once(weights / mass))
+    whitener = inverse_cholesky(metric)
+
+    whitened = [computed_once(x) for x in whiten(per_pair(whitener, data.block), data.features)]
+    variances = computed_once(squared_norm([x - computed_once(dot(p, x)) for x in whitened]))
+    shrinkage = 2.0 ** (1 - 2 ** positions(_SHRINKAGES, centre.ndim - 1))
+    spread = _smoothing_cost(data, centre, log_p, variances[:, None] * shrinkage)
+    trace = ridge * inner(whitener, whitener, 2)
+    entropy = size * (1 + jnp.log(ridge * shrinkage)) + 2 * log_determinant(whitener)
+    complexity = (spread + (shrinkage * trace - entropy) / 2).min(axis=0)
+
+    pull = matvec(whitener, data.gradient(centre, p))
+    off_centre = dot(pull, pull)
+    squared = off_centre + 2 * (level + complexity) + ridge * bound**2
+    radius = jnp.sqrt(off_centre) + jnp.sqrt(squared)
+    widths = computed_once(per_pair(radius, data.block) * jnp.sqrt(variances))
+    return LikelihoodEllipsoid(whitener, radius, logit_intervals(log_p, widths))
+
+
+def _smoothing_cost(data: Counts, centre: Array, log_p: Array, variances: Array) -> Array:
+    """[n, G, T], at most what noise in θ adds to the loss, from [U, n, T, N] logit variances."""
+
+    def excess(log_p: Array, variance: Array) -> Array:
+        return jnp.exp(log_p + variance / 2) * -jnp.expm1(-variance / 2)
+
+    # log(1 + x) ≤ v/2 for the largest variance v, which also holds where x overflows.
+    each = jnp.minimum(
+        jnp.log1p(sum_over(excess, log_p[:, None], variances)), largest(variances) / 2
+    )
+    return data.summed(data.visits[None], computed_once(each)[None], centre)

@@ -1,0 +1,129 @@
+"""`logit_ucb` and `certified_ucb`."""
+
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mnljax as mj
+from mnljax.agents.tuned import TUNED
+from tests.agents.replay import replay
+from tests.oracles import own
+from tests.oracles.problem import SHAPES, random_problem
+
+KEY = jax.random.key(0)
+VARIED = ["everything by stage", "shared θ, staged tables"]
+
+
+@pytest.mark.parametrize("shape", VARIED)
+def test_logit_ucb_plans_as_documented(shape):
+    problem, agent = random_problem(**SHAPES[shape]), mj.agents.logit_ucb()
+    oracle = own.LogitLearner(problem, **TUNED["logit_ucb"])
+    for key, model, state in replay(problem, agent, oracle):
+        assert_allclose(agent.plan(key, model, state).q, oracle.q(), atol=1e-4)
+
+
+def test_logit_ucb_ignores_the_units_of_rewards_and_of_each_feature_and_the_bound():
+    given = random_problem(shared=True).arguments
+    units, agent = np.array([1e3, 1, 1e-2]), mj.agents.logit_ucb()
+    changes = [
+        {"features": given["features"] * units + 5 * units, "theta": given["theta"] / units},
+        {"features": given["features"] * 1e-4, "theta": given["theta"] * 1e4},
+        {"rewards": given["rewards"] * 1e-6},
+        {"rewards": given["rewards"] * 1e6 - 3e6},
+    ]
+    plain = mj.run(KEY, mj.envs.from_arrays(**given), agent, 30).regret
+    assert plain.sum() > 0.01
+    for change, unit in zip(changes, [1, 1, 1e-6, 1e6], strict=True):
+        env = mj.envs.from_arrays(**given | change | {"bound": None})
+        assert_allclose(mj.run(KEY, env, agent, 30).regret / unit, plain, atol=1e-4)
+
+
+def test_logit_ucb_takes_explicit_constants():
+    agent = mj.agents.logit_ucb(radius=2, regularization=3)
+    constants = agent.constants(mj.envs.riverswim().model)
+    assert constants == {"radius": 2, "radius_growth": 0, "regularization": 3, "step_size": 1}
+    with pytest.raises(ValueError, match="pass one of them"):
+        mj.agents.logit_ucb(logit_scale=1, regularization=1)
+
+
+def by_stage(problem, table):
+    stages = np.moveaxis(np.asarray(table, float), 0, -1)
+    stages = stages.reshape(-1, problem.S, problem.A, problem.U)
+    return np.broadcast_to(stages, problem.mask.shape)
+
+
+@pytest.mark.parametrize("shape", VARIED)
+def test_certified_values_enclose_the_truth_and_match_linear_programmes(shape):
+    problem, agent = random_problem(**SHAPES[shape]), mj.agents.certified_ucb()
+    key, model, state = list(replay(problem, agent, mock.Mock(), episodes=150))[-1]
+    plan, ends = agent.plan(key, model, state), [by_stage(problem, x) for x in state.intervals]
+    policy = np.asarray(plan.policy, float)
+    most = own.interval_values(problem, *ends)
+    least = own.interval_values(problem, *ends, sign=-1, policy=policy)
+    assert_allclose(plan.q, most, atol=1e-5)
+    gap = problem.arguments["initial_state"] @ (policy * (most - least))[0].sum(-1)
+    assert_allclose(plan.certificate, gap, atol=1e-4)
+    assert problem.value() - problem.value(policy) < gap
+
+
+def test_a_refit_gives_the_documented_intervals():
+    problem = random_problem(U=2, d=2, H=2)
+    env, agent = mj.envs.from_arrays(**problem.arguments), mj.agents.certified_ucb(0.1)
+    before = mj.run(KEY, env, agent, 320).state
+    trajectory = mj.rollout(KEY, env, np.full((2, 4, 3), 1 / 3))
+    after = agent.update(env.model, before, trajectory)
+    unfitted = agent.update(env.model, before.replace(episodes=before.episodes + 1), trajectory)
+    features, centre = problem.features[1].reshape(12, 2, 2), np.asarray(after.theta[:, 0, 1])
+    counts, low, high = (np.asarray(x[:, 1].T, float) for x in (after.counts, *unfitted.intervals))
+    level = np.log(2 * 2 / 0.1)
+    radius, metric = own.ellipsoid_radius(features, [0] * 12, counts, low, centre, problem.B, level)
+    lead = features[:, 0] - features[:, 1]
+    fitted = 1 / (1 + np.exp(-lead @ centre - radius * own.norms(lead, metric)))
+    assert (fitted < high[:, 0]).any()
+    assert_allclose(after.intervals.high[0, 1], np.minimum(fitted, high[:, 0]), rtol=1e-4)
+
+
+def test_frequency_intervals_share_half_of_delta():
+    # RiverSwim's first and last states have two outcomes for swimming right, and the rest three.
+    state = mj.agents.certified_ucb(0.1).init(mj.envs.riverswim(5).model)
+    assert_allclose(np.exp(-state.level) * (2 + 3 * 3), 0.05, rtol=1e-5)
+
+
+def test_sweeps_always_record_a_certificate_and_the_guarantee_holds():
+    given = random_problem(**SHAPES["blocks, shared, tight"], extras=True).arguments
+    idle = given["features"].copy()
+    idle[..., given["features"].any(axis=(0, 1, 2)).argmax()] *= 1e-6
+    envs = [
+        mj.envs.from_arrays(**given | change)
+        for change in (
+            {},
+            {"features": idle, "bound": 1e6, "rewards": given["rewards"] * 50 - 100},
+            {"theta": given["theta"] * 100, "bound": None},
+        )
+    ]
+    agents = {"certified": mj.agents.certified_ucb(), "uniform": mj.agents.uniform()}
+    results = mj.sweep(envs, agents, 16, 600, diagnostics=["covered", "optimistic_share"])
+    assert results["certificate"].sel(agent="uniform").isnull().all()
+    ours = results.sel(agent="certified")
+    holds = (ours.covered == 1) & (ours.optimistic_share == 1) & (ours.certificate >= ours.regret)
+    assert (holds.all("episode").mean("seed") >= 0.9).all()
+    assert (ours.certificate.isel(episode=-1) < ours.certificate.isel(episode=0) / 3).all()
+
+
+def test_a_wrong_model_is_refuted_and_the_certificate_turns_trivial():
+    env, agent = mj.envs.decoy_chain(KEY, states=3, actions=2, horizon=4), mj.agents.certified_ucb()
+    # The hidden action's logit is 3, which this bound denies.
+    env = env.replace(model=env.model.replace(bound=env.model.bound / 100))
+    played = mj.run(KEY, env, agent, 200)
+    assert played.state.refuted
+    assert played.diagnostics["certificate"][-1] == 4
+    assert np.isfinite(played.regret).all()
+
+
+@pytest.mark.parametrize("options", [{"delta": 0}, {"delta": 1}, {"refit": 0}, {"refit": 1.5}])
+def test_certified_ucb_refuses_bad_options(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        mj.agents.certified_ucb(**options)

@@ -1,0 +1,77 @@
+"""`logit_ucb` and `certified_ucb`, from docs/agents.md and docs/certified.md."""
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.special import expit, logit
+
+from tests.oracles.online import OnlineLearner, hessian, norms
+
+
+class LogitLearner(OnlineLearner):
+    def __init__(self, problem, radius, logit_scale):
+        super().__init__(problem, radius=radius, step_size=1, regularization=1)
+        problem.B, self.episode = np.inf, 1
+        cells = np.ndindex(problem.H, problem.S, problem.A)
+        variances = np.array([problem.phi(*cell).var(axis=0) for cell in cells])
+        used = variances > 1e-20
+        load = (variances * used.sum(axis=1, keepdims=True)).sum(axis=0) / used.sum(axis=0).clip(1)
+        self.matrix[:] = np.diag(np.where(load > 1e-20, load, 1)) / logit_scale**2
+
+    def update(self, trajectory):
+        super().update(trajectory)
+        self.episode += 1
+
+    def q(self):
+        mdp = self.problem
+        fading = np.zeros((mdp.H, mdp.S, mdp.A))
+
+        def backup(h, s, a, values):
+            i, span = mdp.owner(h), np.ptp(values)
+            if span < 1e-9:
+                return values[0]
+            p, share = mdp.p(h, s, a, self.theta[i]), (values - values.min()) / span
+            mean = p @ share
+            error = norms((p * (share - mean)) @ mdp.phi(h, s, a), self.matrix[i])
+            samples = p @ (share - mean) ** 2 / error**2
+            radius = (self.radius**2 + np.log(1 + self.episode / (32 * samples))) ** 0.5
+            raised = expit(logit(mean) + radius * error / (mean * (1 - mean)))
+            fading[h, s, a] = span * (raised - mean) * (1 - (samples / (samples + 1)) ** 0.5)
+            return values.min() + span * raised
+
+        q = mdp.backward(backup)
+        tied = mdp.shared & (q >= (q - fading).max(axis=-1, keepdims=True))
+        return np.where(tied, q.max(axis=-1, keepdims=True), q)
+
+
+def ellipsoid_radius(features, offsets, counts, low, centre, bound, level):
+    """β of step 2, and M, for lists over the cells of one block."""
+    size, ridge = len(centre), len(centre) / bound**2
+    metric, slope, cells = ridge * np.eye(size), ridge * centre, []
+    for phi, offset, count, least in zip(features, offsets, counts, low, strict=True):
+        p = np.exp(phi @ centre + offset)
+        p /= p.sum()
+        reach = 2 * (bound + np.linalg.norm(centre))
+        fall = np.log(p / least.clip(1e-300)).clip(1e-5, reach)
+        weights = p * 2 * (np.expm1(-fall) + fall) / fall**2
+        metric += count.sum() * weights.sum() * hessian(weights / weights.sum(), phi)
+        slope += (count.sum() * p - count) @ phi
+        cells.append((count.sum(), p, phi - p @ phi))
+    costs = [
+        sum(
+            n * np.log(p @ np.exp(tau * norms(centred, metric) ** 2 / 2)) for n, p, centred in cells
+        )
+        + (ridge * tau * np.trace(np.linalg.inv(metric)) - size * (1 + np.log(ridge * tau))) / 2
+        for tau in (1, 1 / 2, 1 / 8, 1 / 128)
+    ]
+    gamma = level + min(costs) + np.linalg.slogdet(metric)[1] / 2 + ridge * bound**2 / 2
+    return norms(slope, metric) + (norms(slope, metric) ** 2 + 2 * gamma) ** 0.5, metric
+
+
+def interval_values(problem, low, high, sign=1, policy=None):
+    """Q under the best, or with sign −1 the worst, distributions within [H, S, A, U] intervals."""
+
+    def backup(h, s, a, values):
+        ends = np.stack([low[h, s, a], high[h, s, a]], axis=-1)[problem.mask[h, s, a]]
+        return -sign * linprog(-sign * values, A_eq=[0 * values + 1], b_eq=1, bounds=ends).fun
+
+    return problem.backward(backup, policy=policy)
