@@ -1,16 +1,19 @@
 """The agents that the benchmarks compare, and what it means for one to learn."""
 
 from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 
 import mnljax as mj
+from mnljax.agents.tuned import TUNED
 
 FACTORIES = {
     name: getattr(mj.agents, name)
     for name in (
-        "ucrl_mnl_ol", "ucrl_mnl_plus", "orrl_mnl", "rrl_mnl", "ucrl_mnl", "ucrl_mnl_ll",
-        "ucrl_vtr", "psrl", "greedy",
+        "logit_ucb", "certified_ucb", "ucrl_mnl_ol", "ucrl_mnl_plus", "orrl_mnl", "rrl_mnl",
+        "ucrl_mnl", "ucrl_mnl_ll", "ucrl_vtr", "psrl", "greedy",
     )
 } | {
     f"ucbvi_{bonus}": partial(mj.agents.ucbvi, bonus=bonus) for bonus in ("bernstein", "hoeffding")
@@ -18,6 +21,13 @@ FACTORIES = {
 EXPONENTIAL = {"exp_ucrl": mj.agents.exp_ucrl, "exp_psrl": mj.agents.exp_psrl}
 COSTLY = "ucrl_mnl_ll"
 EPISODES = 2000
+LEAST_REGRET = Path(__file__).with_name("least_regret.json")
+
+
+def with_defaults(name: str, setting: dict[str, float], **options: int) -> mj.agents.Agent:
+    """The agent as it would be with these defaults, which follow the scale of each instance."""
+    with mock.patch.dict(TUNED[name], setting):
+        return (FACTORIES | EXPONENTIAL)[name](**options)
 
 
 def scores(envs: dict, agents: dict, seeds: int) -> pd.DataFrame:

@@ -32,6 +32,10 @@ def cell(value: object) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def interval(mean: float, half_width: float) -> str:
+    return cell(mean) + (f" ± {half_width:,.{int(half_width < 1)}f}" if half_width > 0.05 else "")
+
+
 def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     """Markdown, a row at a time as the rows are computed."""
     header = list(header)

@@ -1,31 +1,36 @@
-"""Choose the default constants: python -m benchmarks.tune [AGENT ...]
+"""Choose constants: python -m benchmarks.tune [--least-regret] [AGENT ...]
 
 Every agent gets three rounds of six settings. The first spans a hundredfold range of its main
-constant; the others look around the best so far, also along a second constant if it has one. The
-best setting learns on the most instances; then learns on the most with a margin, where the second
-half adds under half of the first half's regret; then has the lowest geometric mean of regret.
+constant; the others look around the best so far, also along a second constant if it has one.
 
-The instances differ from the suite's in size and key. UCRL-MNL-LL and Exp-UCRL run only when named,
-on smaller ones: the former with fewer seeds, and the latter with a search of 16 evaluations.
+A default learns on the most instances; then learns on the most with a margin, where the second
+half adds under half of the first half's regret; then has the lowest geometric mean of regret. With
+--least-regret only that mean counts, the needles count as one instance, as in the suite, and the
+setting is saved for the leaderboard.
+
+The instances differ from the suite's in size and key. Three slow agents run only when named.
+Two of them get smaller instances: UCRL-MNL-LL, with fewer seeds, and Exp-UCRL, with a search of 16
+evaluations.
 """
 
-import sys
-from unittest import mock
+import argparse
+import json
 
 import jax
 import numpy as np
 import pandas as pd
 
 import mnljax as mj
-from benchmarks.contestants import COSTLY, EXPONENTIAL, FACTORIES, scores
+from benchmarks.contestants import COSTLY, LEAST_REGRET, scores, with_defaults
 from benchmarks.reporting import print_table
-from mnljax.agents.tuned import TUNED
 
-CRITERIA = ["fails", "narrow", "cost"]
+DEFAULT = ["fails", "narrow", "cost"]
 SMALLER = COSTLY, "exp_ucrl"
+NAMED_ONLY = *SMALLER, "exp_psrl"
 
 # The middle of the first round: the main constant, then the second.
 STARTS = {
+    "logit_ucb": {"radius": 1.0, "logit_scale": 1.0},
     "ucrl_mnl_ol": {"radius": 0.05, "regularization": 1.0},
     "ucrl_mnl_plus": {"radius": 0.05, "regularization": 1.0},
     "orrl_mnl": {"radius": 0.03, "regularization": 1.0},
@@ -79,32 +84,40 @@ def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
     ]
 
 
-def with_defaults(name: str, setting: dict[str, float]) -> mj.agents.Agent:
-    """The agent as it would be with these defaults, which follow the scale of each instance."""
-    with mock.patch.dict(TUNED[name], setting):
-        return (FACTORIES | EXPONENTIAL)[name](
-            **({"evaluations": 16} if name == "exp_ucrl" else {})
-        )
-
-
-def tune(name: str) -> list[object]:
+def tune(name: str, criteria: list[str]) -> tuple[dict[str, float], pd.Series]:
     envs, seeds = instances(small=name in SMALLER), 2 if name == COSTLY else 16
+    options = {"evaluations": 16} if name == "exp_ucrl" else {}
     best, tried, rankings = STARTS[name], {}, []
     for round_ in range(3):
         settings = {str(setting): setting for setting in candidates(best, round_)}
-        agents = {label: with_defaults(name, setting) for label, setting in settings.items()}
+        agents = {label: with_defaults(name, x, **options) for label, x in settings.items()}
         table = scores(envs, agents, seeds).drop("uniform", level=1)
         # One unit of regret is added so that an instance solved at once cannot decide alone.
         table["cost"] = np.log1p(table["regret"])
         table["fails"] = ~table["learns"]
         table["narrow"] = table["fails"] | (table["growth"] >= 0.5)
-        rankings.append(table.groupby(level=1)[CRITERIA].mean())
+        ranking = table.groupby(level=1)[DEFAULT].mean()
+        by_kind = table["regret"].rename(lambda env: env.rstrip(" 0123"), level=0)
+        ranking["regret"] = np.log(by_kind.groupby(level=[0, 1]).mean()).groupby(level=1).mean()
+        rankings.append(ranking)
         tried |= settings
-        top = pd.concat(rankings).sort_values(CRITERIA).iloc[0]
+        top = pd.concat(rankings).sort_values(criteria).iloc[0]
         best = tried[top.name]
-    return [name, top.name, f"{1 - top['fails']:.0%}", np.expm1(top["cost"])]
+    return best, top
+
+
+def row(name: str, least_regret: bool) -> list[object]:
+    best, top = tune(name, ["regret"] if least_regret else DEFAULT)
+    if least_regret:
+        saved = json.loads(LEAST_REGRET.read_text()) | {name: best}
+        LEAST_REGRET.write_text(json.dumps(saved, indent=2, sort_keys=True) + "\n")
+    return [name, str(best), f"{1 - top['fails']:.0%}", np.exp(top["regret"])]
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [name for name in STARTS if name not in SMALLER]
-    print_table(["agent", "setting", "instances learned", "regret"], map(tune, names))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agents", nargs="*", default=[x for x in STARTS if x not in NAMED_ONLY])
+    parser.add_argument("--least-regret", action="store_true")
+    given = parser.parse_args()
+    rows = (row(name, given.least_regret) for name in given.agents)
+    print_table(["agent", "setting", "instances learned", "regret"], rows)

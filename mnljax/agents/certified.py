@@ -58,7 +58,7 @@ class AnytimeIntervals(Node):
         self, model: FiniteModel, state: IntervalEstimate, trajectory: Trajectory
     ) -> IntervalEstimate:
         counts, pairs = model.counted(state.counts, trajectory), model.pairs(trajectory)
-        own = frequency_intervals(model.along(counts, pairs).astype(float), state.level)
+        own = frequency_intervals(model.along(counts, pairs), state.level)
         own, empty = Intervals(*(model.along(x, pairs) for x in state.intervals)).narrowed(own)
         visited = slice(None), *model.cells(counts, pairs)
         intervals = jax.tree.map(lambda table, x: table.at[visited].set(x), state.intervals, own)

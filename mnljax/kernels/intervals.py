@@ -78,12 +78,12 @@ class Intervals(NamedTuple):
 
 
 def frequency_intervals(counts: Array, level: Array) -> Intervals:
-    """{p: n·kl(count/n, p) ≤ level + log 2√n} for each of [U, ...] counts, which sum to n ≥ 1.
+    """{p: n·kl(count/n, p) ≤ level + log 2√n} for each of [U, ...] integer counts, of sum n ≥ 1.
 
     Each holds its outcome's probability at all times, but for a chance of e^−level.
     """
     visits = total(counts)
-    budget = (level + jnp.log(4 * visits) / 2) / visits
+    budget = (level + jnp.log(4.0 * visits) / 2) / visits
     shares = jnp.stack([counts, visits - counts]) / visits
     low, rest = _log_lower_end(shares, shares[::-1], budget)
     return Intervals(jnp.exp(low), -jnp.expm1(rest))
@@ -102,7 +102,8 @@ def _log_lower_end(share: Array, rest: Array, budget: Array) -> Array:
         fall = computed_once(-share * jnp.expm1(-t))
         divergence = share * t - rest * jnp.log1p(fall / jnp.where(rest > 0, rest, 1))
         t = computed_once(t - (divergence - budget) * (rest + fall) / fall)
-    return jnp.where(seen, jnp.log(share) - t, -jnp.inf)
+    log_share = jnp.where(rest < 0.5, jnp.log1p(-rest), jnp.log(share))
+    return jnp.where(seen, log_share - t, -jnp.inf)
 
 
 def logit_intervals(log_probabilities: Array, widths: Array) -> Intervals:

@@ -47,9 +47,9 @@ def test_planner_with_many_outcomes_equals_a_linear_programme(rng):
 
 @given(RNGS)
 def test_frequency_intervals_are_the_kl_intervals(rng):
-    visits, level = int(10 ** rng.uniform(0, 7)), rng.uniform(1, 25)
+    visits, level = int(10 ** rng.uniform(0, 9)), rng.uniform(1, 25)
     counts = rng.multinomial(visits, rng.dirichlet([0.1, 0.3, 1]))
-    found = jax.jit(frequency_intervals)(counts.astype(float), level)
+    found = jax.jit(frequency_intervals)(counts, level)
     for f, low, high in zip(counts / visits, *found, strict=True):
 
         def excess(logit, f=f):
