@@ -9,12 +9,15 @@ import numpy as np
 
 import mnljax as mj
 from benchmarks.contestants import scores
-from benchmarks.reporting import cell, print_table
-from benchmarks.suite import entry
+from benchmarks.reporting import cell, interval, print_table
 from tests.oracles import cases
 
 KEY, envs = jax.random.key(0), mj.envs
 exp_ucrl, exp_psrl = mj.agents.exp_ucrl, mj.agents.exp_psrl
+
+
+def entry(row) -> str:
+    return interval(row["regret"], row["half_width"]) + ("" if row["learns"] else " ✗")
 
 
 def learning() -> None:

@@ -18,7 +18,7 @@ from benchmarks.contestants import COSTLY, EPISODES, LEAST_REGRET, with_defaults
 from benchmarks.reporting import cell, interval, print_setup, print_table
 from mnljax.analysis.summary import mean_interval
 
-BASELINE = "logit_ucb, default"
+BASELINE = "logit_ucb"
 SEEDS, FEWER_SEEDS = 128, {COSTLY: 4, "exp_ucrl": 4, "exp_psrl": 16, "psrl": 32}
 
 
@@ -26,7 +26,8 @@ def contestants(name: str) -> dict[str, mj.agents.Agent]:
     settings = json.loads(LEAST_REGRET.read_text())
     if name not in settings:
         return {name: getattr(mj.agents, name)()}
-    return {name: with_defaults(name, settings[name]), f"{name}, default": with_defaults(name, {})}
+    tuned, default = with_defaults(name, settings[name]), with_defaults(name, {})
+    return {name: tuned} | ({} if tuned == default else {f"{name}, default": default})
 
 
 def play(name: str) -> dict[str, xr.DataArray]:

@@ -30,7 +30,7 @@ NAMED_ONLY = *SMALLER, "exp_psrl"
 
 # The middle of the first round: the main constant, then the second.
 STARTS = {
-    "logit_ucb": {"radius": 1.0, "logit_scale": 1.0},
+    "logit_ucb": {"radius": 0.5, "logit_scale": 1.0},
     "ucrl_mnl_ol": {"radius": 0.05, "regularization": 1.0},
     "ucrl_mnl_plus": {"radius": 0.05, "regularization": 1.0},
     "orrl_mnl": {"radius": 0.03, "regularization": 1.0},

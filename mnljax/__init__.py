@@ -1,6 +1,6 @@
 """Reinforcement learning in multinomial-logit and exponential-family MDPs, in JAX."""
 
-from mnljax import agents, analysis, envs, kernels, models, planning
+from mnljax import agents, analysis, envs, interop, kernels, models, planning
 from mnljax.analysis import plot, summary
 from mnljax.conformance import check_agent, check_env
 from mnljax.experiments import (
@@ -12,10 +12,11 @@ from mnljax.experiments import (
     run_key,
     sweep,
 )
-from mnljax.models import Trajectory, family
+from mnljax.models import Trajectory, family, logged
+from mnljax.offline import fit, learn_features, replay, warm_start
 from mnljax.planning import LinearPolicy, Plan
 from mnljax.pytree import Node
-from mnljax.simulation import Run, optimal_value, policy_value, rollout, run
+from mnljax.simulation import Run, optimal_policy, optimal_value, policy_value, rollout, run
 
 __all__ = [
     "Experiment",
@@ -30,19 +31,26 @@ __all__ = [
     "check_env",
     "envs",
     "family",
+    "fit",
     "grid",
+    "interop",
     "kernels",
+    "learn_features",
     "load_experiment",
     "load_results",
+    "logged",
     "models",
+    "optimal_policy",
     "optimal_value",
     "planning",
     "plot",
     "policy_value",
+    "replay",
     "rollout",
     "run",
     "run_experiment",
     "run_key",
     "summary",
     "sweep",
+    "warm_start",
 ]

@@ -10,7 +10,8 @@ from mnljax import envs
 from mnljax.agents.base import Agent, as_agent
 from mnljax.envs import Env, FiniteEnv
 from mnljax.experiments import run_key, sweep
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import FiniteModel, LogitModel, Trajectory
+from mnljax.offline.fitting import tally
 from mnljax.planning import LinearPolicy, Plan
 from mnljax.simulation import optimal_value, policy_value, rollout, run
 from mnljax.validation import ROUNDING
@@ -53,7 +54,7 @@ def check_agent(agent: Agent, env: Env | None = None) -> None:
 
 def _check_plan(plan: Plan, env: Env) -> None:
     _expect(np.isfinite(plan.q), "plan.q must be finite")
-    if isinstance(env, FiniteEnv):
+    if isinstance(env.model, LogitModel):
         shape = env.model.horizon, env.model.states, env.model.actions
         _expect(
             plan.q.shape == plan.policy.shape == shape, f"plan.q and plan.policy must be {shape}"
@@ -100,14 +101,15 @@ def _check_runs(agent: Agent, env: Env) -> None:
             "struct.field(pytree_node=False) for fields that set shapes"
         ) from error
     together = sweep(env, agent, _SEEDS, _EPISODES, batch_size=_SEEDS, progress=False)["regret"]
-    unit = env.model.reward_scale if isinstance(env, FiniteEnv) else -optimal_value(env)
+    unit = env.model.reward_scale if isinstance(env.model, LogitModel) else -optimal_value(env)
     agree = np.isclose(together[0, 0], alone, rtol=1e-3, atol=1e-4 * unit)
     # Rounding can flip a near-tie in one run; mixing the runs of a batch spoils them all.
     _expect(agree.all(axis=-1).mean() > 0.5, "runs in a sweep differ from the same runs alone")
 
 
-def check_env(env: Env) -> None:
-    """Check that an environment's samples, exact values and model all describe one MDP."""
+def check_env(env: Any) -> None:
+    """Check that an environment's samples, exact values and true model all describe one MDP."""
+    env = envs.truth_of(env)
     norms = np.linalg.norm(env.theta, axis=-1)
     _expect(
         norms <= env.bound * (1 + 2 * ROUNDING), "θ must lie within the bound that learners get"
@@ -136,7 +138,7 @@ def check_env(env: Env) -> None:
     )
 
 
-def _some_policy(env: Env) -> Any:
+def _some_policy(env: Any) -> Any:
     if isinstance(env, FiniteEnv):
         shape = env.model.horizon, env.model.states
         return np.random.default_rng(0).dirichlet(np.ones(env.model.actions), shape)
@@ -160,9 +162,7 @@ def _check_tables(env: FiniteEnv, played: Trajectory) -> None:
             reached = successors[trajectory.outcomes, jnp.arange(model.horizon)]
         return (reached == trajectory.states[1:]).all()
 
-    counts = jax.lax.scan(
-        lambda counts, one: (model.counted(counts, one), None), model.no_counts(), played
-    )[0]
+    counts = tally(model, played)
     _expect(
         jax.vmap(follows_model)(played).all() & (model.mask | (counts == 0)),
         "a rollout took a step that the model does not have",

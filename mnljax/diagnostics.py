@@ -10,7 +10,7 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents import Agent
-from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics
+from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics, truth_of
 from mnljax.kernels.axes import dot, largest
 from mnljax.kernels.linalg import matvec
 from mnljax.kernels.runs import across_runs
@@ -22,6 +22,7 @@ Wanted = bool | tuple[str, ...]
 
 
 _OF_PLAN = {"certificate", "optimistic", "optimistic_share", "clipped_share"}
+_NEED_THETA = {"covered", "estimation_error"}
 
 
 def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wanted:
@@ -38,7 +39,14 @@ def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wa
 
 
 def _own(env: Env, agent: Agent) -> dict[str, Array]:
-    return agent.diagnose(jax.random.key(0), env.model, agent.init(env.model), env.parameter)
+    return agent.diagnose(jax.random.key(0), env.model, agent.init(env.model), _true_theta(env))
+
+
+def _true_theta(env: Any) -> Array:
+    """θ* in stored form. A wrong model has none, and the diagnostics that need it are NaN."""
+    if truth_of(env) is env:
+        return env.parameter
+    return jnp.full((*env.model.parameter_shape, *(1,) * env.model.batch_rank), jnp.nan)
 
 
 def measure(
@@ -47,13 +55,16 @@ def measure(
     """One number per run for each diagnostic. Nothing is traced for those not asked for."""
     if not asked:
         return {}
-    if isinstance(dynamics, LinearDynamics):
-        found = _of_linear_plan(dynamics, plan)
+    truth = truth_of(dynamics)
+    if isinstance(truth, LinearDynamics):
+        found = _of_linear_plan(truth, plan)
     else:
-        found = _of_plan(dynamics, plan)
+        found = _of_plan(dynamics.model, truth, plan)
     if asked is True or not _OF_PLAN.issuperset(asked):
         diagnose = across_runs(agent.diagnose, dynamics.model.batch_rank)
-        found |= diagnose(key, dynamics.model, state, dynamics.parameter)
+        found |= diagnose(key, dynamics.model, state, _true_theta(dynamics))
+    if truth is not dynamics:
+        found |= dict.fromkeys(found.keys() & _NEED_THETA, jnp.asarray(jnp.nan))
     return {
         name: jnp.broadcast_to(value, key.shape).astype(float)
         for name, value in found.items()
@@ -61,8 +72,7 @@ def measure(
     }
 
 
-def _of_plan(dynamics: FiniteDynamics, plan: Plan) -> dict[str, Array]:
-    model = dynamics.model
+def _of_plan(model: Any, dynamics: FiniteDynamics, plan: Plan) -> dict[str, Array]:
     q = plan.q.reshape(model.horizon, -1, *plan.q.shape[3:])
     ulp = jnp.finfo(q.dtype).eps * model.horizon
     rounding = ulp * (8 * model.reward_scale * model.reward_span + jnp.abs(model.reward_shift))

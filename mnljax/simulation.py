@@ -11,13 +11,17 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import Wanted, measure, wanted
-from mnljax.envs import Dynamics, Env
+from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, truth_of
 from mnljax.kernels.runs import across_runs, per_key
+from mnljax.kernels.scan import kept, lean_scan
 from mnljax.models import Trajectory
+from mnljax.planning import optimal_plan
 from mnljax.pytree import Node
 
 
 class Run(Node):
+    """What `run` returns: `regret` by episode, the agent's last `state`, and `diagnostics`."""
+
     regret: Array  # [K], V* − V^π of the policy played in each episode
     state: Any  # the agent's state after the last episode
     diagnostics: dict[str, Array]  # [K] each, those that were asked for, and any certificate
@@ -27,6 +31,14 @@ class Run(Node):
 def optimal_value(env: Env) -> Array:
     """V*, the best expected return from the initial distribution."""
     return env.dynamics().optimal_value
+
+
+@jax.jit
+def optimal_policy(env: Env) -> Any:
+    """A policy that earns V*, with ties split evenly: [H, S, A], or a `LinearPolicy`."""
+    truth = truth_of(env)
+    model = truth.model if isinstance(truth, LinearQuadraticEnv) else truth.model.about_zero()
+    return optimal_plan(model, truth.parameter).policy
 
 
 def policy_value(env: Env, policy: Any) -> Array:
@@ -80,7 +92,7 @@ def play(
         lambda key: tuple(jax.random.split(jax.random.fold_in(key, episode))), key
     )
     plan = across_runs(agent.plan, model.batch_rank)(agent_key, model, state)
-    trajectory = dynamics.rollout(env_key, plan.policy)
+    trajectory = kept(dynamics.rollout(env_key, plan.policy))  # so a gradient need not plan again
     record = measure(asked, agent_key, dynamics, agent, state, plan)
     if agent.certifies:
         record["certificate"] = plan.certificate
@@ -110,5 +122,5 @@ def _run(
 ) -> Run:
     state = agent.init(env.model) if state is None else state
     numbers = first_episode + jnp.arange(episodes)
-    state, record = jax.lax.scan(partial(play, key, env.dynamics(), agent, asked), state, numbers)
+    state, record = lean_scan(partial(play, key, env.dynamics(), agent, asked), state, numbers)
     return Run(record.pop("regret"), state, record)

@@ -53,6 +53,12 @@ def number(name: str, value: Any, *, zero: bool = False, below: float = np.inf) 
     return float(scalar)
 
 
+def flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"{name} is {value!r}; pass true or false, without quotes")
+    return bool(value)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         nearest = difflib.get_close_matches(str(value), options, n=1)

@@ -1,9 +1,18 @@
+import os
+from unittest import mock
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 
 from mnljax import memory
+
+# Compiling is most of the tests' time, and these flags halve it. Subprocesses keep the defaults.
+if jax.__version_info__ < (0, 11):
+    quick = " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    with mock.patch.dict(os.environ, XLA_FLAGS=os.environ.get("XLA_FLAGS", "") + quick):
+        jax.jit(abs)(1)
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

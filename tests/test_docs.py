@@ -1,6 +1,9 @@
-"""The Python in the README and the docs runs, each page from top to bottom."""
+"""The Python in the README, the docs and the notebooks runs, each from top to bottom."""
 
+import json
+import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -19,6 +22,31 @@ def test_examples_run(page):
     exec("\n".join(EXAMPLES[page]), names)
     plt.close("all")
     assert "results" not in names or not names["results"]["failed"].any()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_run_at_reduced_size_and_keep_their_outputs(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    code, names = [cell for cell in cells if cell["cell_type"] == "code"], {}
+    for cell in code:
+        exec("".join(cell["source"]), names)
+        names |= cell["metadata"].get("reduced", {})
+    plt.close("all")
+    assert "results" not in names or not names["results"]["failed"].any()
+    assert {"display_data"} <= {x["output_type"] for cell in code for x in cell["outputs"]}
+
+
+def test_the_api_reference_is_up_to_date():
+    built = runpy.run_path(ROOT / "docs" / "build_api.py")
+    assert built["page"]() == built["PAGE"].read_text(encoding="utf-8"), "run docs/build_api.py"
+
+
+def test_the_equation_map_names_real_functions():
+    names = re.findall(
+        r"`([a-z]+\.[\w.]+)`", (ROOT / "docs/equations.md").read_text(encoding="utf-8")
+    )
+    assert len(names) > 30
+    assert all(callable(pkgutil.resolve_name(f"mnljax.{name}")) for name in names)
 
 
 def test_a_new_bonus_takes_under_20_lines():

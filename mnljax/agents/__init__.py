@@ -32,6 +32,7 @@ from mnljax.agents.presets import (
     uniform,
 )
 from mnljax.agents.randomized import CentredFeatureNoise, DominantFeatureNoise
+from mnljax.models.trajectory import takes_pieces
 
 __all__ = [
     "Agent",
@@ -65,6 +66,7 @@ __all__ = [
     "orrl_mnl",
     "psrl",
     "rrl_mnl",
+    "takes_pieces",
     "theory",
     "ucbvi",
     "ucrl_mnl",

@@ -1,5 +1,7 @@
 """The interface that every agent has."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, ClassVar
 
 import jax
@@ -9,6 +11,8 @@ from jax import Array
 
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import LogitModel, Model, Trajectory
+from mnljax.models.logs import checked_episodes
+from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
 from mnljax.pytree import Node, classes_in
 
@@ -36,6 +40,11 @@ class Agent(Node):
         """Whether its plans have a `certificate`. Runs and sweeps then always record it."""
         return False
 
+    @property
+    def takes_pieces(self) -> bool:
+        """Whether its `update` has the mark of `takes_pieces`."""
+        return getattr(self.update, "takes_pieces", False)
+
     def check(self, model: Model) -> None:
         """Raise a `ValueError` if this agent cannot learn this model."""
         if not isinstance(model, self.models):
@@ -54,6 +63,21 @@ class Agent(Node):
         """The state after one more episode."""
         raise NotImplementedError
 
+    def settled(self, model: Any, state: Any) -> Any:
+        """The state at the end of a `replay`, without whatever relied on the order of the log."""
+        return state
+
+    def stored_estimate(self, model: Any, state: Any) -> Array | None:
+        """Its estimate of θ in the model's stored form, if it has one."""
+        return None
+
+    def estimate(self, model: Any, state: Any) -> Array:
+        """Its estimate of θ, shaped like `env.theta`."""
+        theta = self.stored_estimate(model, state)
+        if theta is None:
+            raise ValueError("this agent does not estimate θ")
+        return model.unpack(theta)
+
     def constants(self, model: Any, episode: Array | int = 1) -> dict[str, Array]:
         """The value of each constant on this model at this episode. Sweeps record them."""
         return {}
@@ -71,6 +95,30 @@ class Agent(Node):
         return False
 
 
+def checked_for(agent: Agent, model: Model, episodes: Any, one: bool = False) -> Trajectory:
+    """`checked_episodes`, refused if they have padding that this agent may take for data."""
+    episodes = checked_episodes(model, episodes, one)
+    if episodes.observed is not None and not agent.takes_pieces:
+        raise ValueError(
+            "this agent may take the padding of a pieced log for data; give it whole episodes, or "
+            "make its update follow trajectory.observed and mark it @mnljax.agents.takes_pieces"
+        )
+    return episodes
+
+
+def checked_update(update: Callable) -> Callable:
+    """A compiled `update` that handles runs, and checks its trajectory if that is not traced."""
+    compiled = jax.jit(update)
+
+    @handles_runs
+    @takes_pieces
+    @wraps(update)
+    def checked(self: Agent, model: Model, state: Any, trajectory: Trajectory) -> Any:
+        return compiled(self, model, state, checked_for(self, model, trajectory, one=True))
+
+    return checked
+
+
 class Uniform(Agent):
     """Plays every action with equal probability, and learns nothing."""
 
@@ -86,6 +134,7 @@ class Uniform(Agent):
         return Plan(model.user_values(jnp.zeros(shape)), jnp.full(shape, 1 / model.actions, float))
 
     @handles_runs
+    @takes_pieces
     def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         return state
 
@@ -95,6 +144,10 @@ class _Adapted(Agent):
 
     agent: Any
     classes: tuple[type, ...] = struct.field(pytree_node=False, repr=False)
+
+    @property
+    def takes_pieces(self) -> bool:
+        return getattr(self.agent.update, "takes_pieces", False)
 
     def init(self, model: Any) -> Any:
         return self.agent.init(model)

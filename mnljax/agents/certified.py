@@ -16,7 +16,10 @@ from mnljax.kernels.intervals import Intervals, frequency_intervals
 from mnljax.kernels.likelihood_set import likelihood_ellipsoid
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
+from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
+
+_SETTLING_FITS = 16  # each one starts from the last one's intervals, and narrows them
 
 
 class IntervalEstimate(Node):
@@ -54,6 +57,7 @@ class AnytimeIntervals(Node):
         )
 
     @handles_runs
+    @takes_pieces
     def update(
         self, model: FiniteModel, state: IntervalEstimate, trajectory: Trajectory
     ) -> IntervalEstimate:
@@ -70,13 +74,20 @@ class AnytimeIntervals(Node):
         # A loop of no or one turn, since `lax.cond` would copy the state in every episode.
         return jax.lax.fori_loop(0, due.astype(int), lambda _, x: self._refitted(model, x), state)
 
+    def settled(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
+        """Intervals from the final counts alone. Those on the way need rows in time order."""
+        fresh = self.init(model).intervals
+        own, _ = fresh.narrowed(frequency_intervals(state.counts, state.level))
+        state = state.replace(intervals=own, refuted=jnp.asarray(False))
+        return jax.lax.fori_loop(0, _SETTLING_FITS, lambda _, x: self._refitted(model, x), state)
+
     def _refitted(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
         size, blocks, stages = model.parameter_shape
         ridge = size / model.bound**2  # this minimises the part of the radius that depends on it
         level = math.log(2 * blocks * stages) - jnp.log(self.delta)
         data = Counts(model.features, model.offsets, model.block, state.counts.astype(float), ridge)
         theta, _ = data.minimise(state.theta, steps=1)  # the set is valid around any centre
-        # With a huge bound, rounding can make a matrix indefinite. That fit is then passed over.
+        # With a huge bound a step can overflow. That fit is then passed over.
         theta = jnp.where(jnp.isfinite(total(theta)), theta, state.theta)
         found = likelihood_ellipsoid(data, theta, state.intervals.low, model.bound, level)
         intervals, empty = state.intervals.narrowed(found.intervals)
@@ -106,6 +117,8 @@ class IntervalRegion(Node):
 
 
 class IntervalConfidence(Node):
+    """The set of an estimator that keeps an interval for each outcome probability."""
+
     reads: ClassVar = "intervals"
 
     @handles_runs
@@ -132,6 +145,7 @@ class IntervalOptimism(Node):
         least = planning.evaluate(
             model, region.intervals, model.rewards, policy, model.outcome_rewards, Intervals.worst
         )
-        rounding = 16 * jnp.finfo(most.dtype).eps * model.horizon * jnp.abs(most)
+        largest_value = largest(jnp.abs(solution.q[0])) + model.reward_span
+        rounding = 8 * jnp.finfo(most.dtype).eps * model.horizon * largest_value
         gap = jnp.where(region.refuted, model.horizon * model.reward_span, most - least + rounding)
         return gap * model.reward_scale

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.base import Agent
+from mnljax.agents.base import Agent, checked_update
 from mnljax.agents.one_parameter import Choice
 from mnljax.agents.penalised import LeastSquares, PenalisedLikelihood, Penalty
 from mnljax.agents.settings import Setting, resolve
@@ -69,16 +69,16 @@ class ExponentialFamilyAgent(Agent):
         )
         return plan.replace(policy=policy)
 
-    @handles_runs
-    @jax.jit
+    @checked_update
     def update(self, model: Model, state: Any, trajectory: Trajectory) -> Any:
         model, estimator = self._view(model)
         return estimator.update(model, state, trajectory)
 
     @jax.jit
-    def estimate(self, model: Model, state: Any) -> Array:
-        """The penalised MLE θₙ, shaped like `env.theta`."""
-        return self._view(model)[0].unpack(state.theta)
+    def stored_estimate(self, model: Model, state: Any) -> Array:
+        """The penalised MLE θₙ."""
+        view = self._view(model)[0]
+        return state.theta if view is model else model.pack(view.unpack(state.theta))
 
     @jax.jit
     def chosen_theta(self, key: Array, model: Model, state: Any) -> Array:

@@ -1,5 +1,6 @@
 """The parts of `logit_ucb`. Neither depends on the units of the rewards or of any feature."""
 
+import math
 from typing import Any, ClassVar
 
 import jax
@@ -8,20 +9,20 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, Pair
-from mnljax.kernels.axes import computed_once, dot, extremes, largest, total
+from mnljax.kernels.axes import choose, computed_once, dot, extremes, largest, take, total
 from mnljax.kernels.counts import block_sums
 from mnljax.kernels.likelihood import anchored, mean_feature
-from mnljax.kernels.linalg import safe_sqrt, squared_norm, whiten
+from mnljax.kernels.linalg import identity, matvec, safe_sqrt, squared_norm, whiten
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
 
 # The radius starts to grow once a pair has one effective sample for this many episodes. Tuned.
-_PATIENCE = 32
+_PATIENCE = 3
 
 
 class StandardisedPrior(Node):
-    """A diagonal λ, [b, G, 1], under which a typical pair's logits have this standard deviation."""
+    """A diagonal λ, [b, G, T], under which centred logits have about this standard deviation."""
 
     logit_scale: Any
 
@@ -30,25 +31,31 @@ class StandardisedPrior(Node):
         features = anchored(model.features, model.offsets)
         variances = mean_feature(even, jnp.square(features - mean_feature(even, features)))
         used = (variances > 0).astype(float)
+        shape = *model.parameter_shape[:2], 1 if model.shared else used.shape[1]
 
         def summed(table: Array) -> Array:
-            shape = *model.parameter_shape[:2], 1
             return block_sums(jnp.ones_like(table[:1]), table[None], model.block, shape)
 
         # A pair's variance is shared evenly among the coordinates that it uses.
         load, users = summed(variances * total(used)), summed(used)
-        return jnp.where(users > 0, load / jnp.maximum(users, 1), 1) / self.logit_scale**2
+        precision = jnp.where(users > 0, load / jnp.maximum(users, 1), 1)
+        # A few pairs with large features must not leave the rest with no doubt.
+        doubt = total(variances / model.per_pair(precision)).reshape(shape[2], -1)
+        typical = jnp.nanquantile(jnp.where(doubt > 0, doubt, jnp.nan), 0.5, 1, method="lower")
+        return precision * jnp.where(typical < 1 / 4, 4 * typical, 1) / self.logit_scale**2
 
 
 class LogitShift(Node):
     """Raises the next value by β of its standard errors, on a logit scale.
 
-    The mean of the outcomes' values is placed between the worst and the best of them as a share
-    m, whose standard error s follows from the delta method. Then logit m rises by β·s/(m(1 − m)).
-    With two outcomes this is the exact maximum over the ellipsoid; with more, to first order.
+    The mean of the outcomes' values lies between the worst and the best of them at a share m.
+    logit m rises by β times its standard error from the delta method. With two outcomes that is the
+    exact maximum over the ellipsoid. With more, the slope can vanish where m still depends on θ, so
+    the rise is at least the second-order term along one axis of the ellipsoid; the axes take turns.
 
-    n = Var/s² counts the samples that s is worth, and in episode k, β² = radius² +
-    `growth`·log(1 + k/32n). So an action that was unlucky at first is tried again in the end.
+    The error of m is worth some number n of samples. In episode k, β² = radius² +
+    `growth`·log(u·√(1 + k/3n)), which grows for an action that is neglected. u is the number of
+    steps in an episode that one block of θ can be expected to govern: the stakes of misjudging it.
     """
 
     growth: Any
@@ -60,34 +67,58 @@ class LogitShift(Node):
 
     @handles_runs
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
-        def backup(prepared: tuple[Pair, Array], values: Array) -> tuple[Array, Array | None]:
-            pair, p = prepared
-            worst, best = map(computed_once, extremes(values, pair.offsets > -jnp.inf))
-            shares = (values - worst) / jnp.where(best > worst, best - worst, 1)
+        def raised(prepared: Any, shares: Array) -> tuple[Array, Array]:
+            """The optimistic m, and how much of its rise one more sample would take away."""
+            pair, p, moves = prepared
             mean, rest = computed_once(dot(p, shares)), computed_once(dot(p, 1 - shares))
             weighted = computed_once(p * (shares - mean))
             slope = computed_once(mean_feature(weighted, pair.features))
             error = computed_once(squared_norm(whiten(pair.whitener, slope[None]))[0])
             per_sample = _ratio(error, dot(weighted, shares - mean))
-            neglect = jnp.log1p(per_sample * (region.episode / _PATIENCE))
-            shift = _ratio(safe_sqrt(error * (pair.radius**2 + self.growth * neglect)), mean * rest)
-            raised = _ratio(mean, mean + rest * jnp.exp(-shift))
-            span = best - worst
-            fading = span * (raised - mean) * (1 - jax.lax.rsqrt(1 + per_sample))
-            return worst + span * raised, fading if model.shared else None
+            neglect = jnp.log1p(per_sample * (region.episode / _PATIENCE)) / 2
+            squared = pair.radius**2 + self.growth * (math.log(_uses(model)) + neglect)
+            along = dot(weighted, moves)
+            bend = dot(weighted, jnp.square(moves - dot(p, moves)))
+            bend -= (rest - mean) * _ratio(along * along, mean * rest)
+            shift = _ratio(jnp.maximum(safe_sqrt(squared * error), squared / 2 * bend), mean * rest)
+            high = computed_once(_ratio(mean, mean + rest * jnp.exp(-shift)))
+            return high, (high - mean) * (1 - jax.lax.rsqrt(1 + per_sample))
 
-        solution = planning.backward_induction(
-            model,
-            backup,
-            region.pairs(model),
-            prepare=lambda pair: (pair, computed_once(pair.probabilities)),
-        )
+        # With two outcomes only their order matters, so one answer for each serves all stages.
+        tabulated = model.outcomes == 2 and model.count_shape[1] == 1
+
+        def prepare(pair: Pair) -> Any:
+            moves = matvec(pair.features, take(pair.whitener, region.episode % len(pair.theta)))
+            prepared = pair, computed_once(pair.probabilities), moves
+            if not tabulated:
+                return pair.offsets, prepared
+            orders = identity(2, pair.radius.ndim).astype(float)
+            return pair.offsets, [raised(prepared, shares) for shares in orders]
+
+        def backup(stage: Any, values: Array) -> tuple[Array, Array | None]:
+            offsets, prepared = stage
+            worst, best = extremes(values, offsets > -jnp.inf)
+            if tabulated:
+                high, fading = choose(values[0] > values[1], *prepared)
+            else:
+                worst, best = computed_once(worst), computed_once(best)
+                shares = (values - worst) / jnp.where(best > worst, best - worst, 1)
+                high, fading = raised(prepared, shares)
+            return worst + (best - worst) * high, (best - worst) * fading if model.shared else None
+
+        solution = planning.backward_induction(model, backup, region.pairs(model), prepare=prepare)
         return _with_near_ties(model, solution) if model.shared else solution
 
 
+def _uses(model: FiniteModel) -> float:
+    """H·A/G within [1, H] if the stages share θ: a state has A pairs among the G blocks."""
+    share = min(model.actions / model.parameter_shape[1], 1)
+    return max(model.horizon * share, 1) if model.shared else 1
+
+
 def _ratio(numerator: Array, denominator: Array) -> Array:
-    """0 where the denominator has vanished: there is then nothing to learn."""
-    some = denominator > jnp.finfo(denominator.dtype).tiny ** 0.5
+    """0 where the denominator has vanished: there is then nothing to learn. NaN stays NaN."""
+    some = ~(denominator <= jnp.finfo(denominator.dtype).tiny ** 0.5)
     return jnp.where(some, numerator, 0) / jnp.where(some, denominator, 1)
 
 
@@ -97,9 +128,9 @@ def _with_near_ties(model: FiniteModel, solution: planning.Solution) -> planning
     A plan stands for a whole episode. Where stages share θ it would otherwise spend all H steps
     on an action that one step can rule out.
     """
-
-    def best(table: Array) -> Array:
-        return jnp.repeat(largest(model.by_action(table)), model.actions, axis=1)
-
-    q = solution.q
-    return solution.replace(unclipped=jnp.where(q >= best(q - solution.details), best(q), q))
+    shape = model.horizon, model.states, model.actions, *solution.q.shape[2:]
+    q, fading = solution.q.reshape(shape), solution.details.reshape(shape)
+    best, floor = (
+        computed_once(largest(jnp.moveaxis(x, 2, 0)))[:, :, None] for x in (q, q - fading)
+    )
+    return solution.replace(unclipped=jnp.where(q >= floor, best, q).reshape(solution.q.shape))

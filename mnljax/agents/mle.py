@@ -10,6 +10,7 @@ from mnljax.agents.settings import Setting, resolve
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import LogitModel, Trajectory
+from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
 
 
@@ -24,7 +25,7 @@ class MaximumLikelihood(Node):
     """Eq. 1 of Li et al. (2024), by Newton's method from the last estimate.
 
     It keeps outcome counts, not the history, so its cost does not grow with the episodes. The
-    estimate may lie outside the ball. It has no reverse derivative.
+    estimate may lie outside the ball.
     """
 
     regularization: Setting  # λ_k
@@ -35,6 +36,7 @@ class MaximumLikelihood(Node):
         return LikelihoodEstimate(theta, model.no_counts(), jnp.int32(0), jnp.zeros(()))
 
     @handles_runs
+    @takes_pieces
     def update(
         self, model: LogitModel, state: LikelihoodEstimate, trajectory: Trajectory
     ) -> LikelihoodEstimate:

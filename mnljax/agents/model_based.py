@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.agents.base import Agent
+from mnljax.agents.base import Agent, checked_update
 from mnljax.agents.compatibility import check_parts
+from mnljax.agents.online import OnlineEstimator
 from mnljax.kernels.runs import across_runs, handles_runs
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import FiniteModel, Trajectory, family
 from mnljax.planning import Plan, Solution, greedy_plan
 from mnljax.pytree import Node
 
@@ -54,12 +55,23 @@ class ModelBasedAgent(Agent):
         region = self.region(model, self._estimate(state))
         return plan.replace(certificate=certify(model, region, solution, plan.policy))
 
-    @handles_runs
-    @jax.jit
+    @checked_update
     def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
         estimate, last = (state.estimate, state.solution) if self._remembers else (state, None)
         estimate = across_runs(self.estimator.update, model.batch_rank)(model, estimate, trajectory)
         return self._state(model, estimate, last)
+
+    def stored_estimate(self, model: FiniteModel, state: Any) -> Array:
+        return self._estimate(state).theta
+
+    def init_at(self, model: FiniteModel, theta: Any) -> Any:
+        """`init`, with an online estimator starting from this θ, shaped like `env.theta`."""
+        self.check(model)
+        if not isinstance(self.estimator, OnlineEstimator):
+            raise ValueError("only an online estimator has a starting point; use warm_start")
+        first = self.estimator.init(model)
+        iterate = first.iterate._replace(theta=model.pack(family.checked_theta(model, theta)))
+        return self._state(model, first.replace(iterate=iterate), None)
 
     def region(self, model: FiniteModel, estimate: Any) -> Any:
         """The confidence set around an estimator's state."""
@@ -93,6 +105,13 @@ class ModelBasedAgent(Agent):
     def working_size(self, model: FiniteModel) -> int:
         parts = self.estimator, self.exploration
         return sum(part.working_size(model) for part in parts if hasattr(part, "working_size"))
+
+    def settled(self, model: FiniteModel, state: Any) -> Any:
+        return self.estimator.settled(model, state) if hasattr(self.estimator, "settled") else state
+
+    @property
+    def takes_pieces(self) -> bool:
+        return super().takes_pieces and getattr(self.estimator.update, "takes_pieces", False)
 
     @property
     def certifies(self) -> bool:

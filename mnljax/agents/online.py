@@ -11,6 +11,7 @@ from mnljax.kernels.linalg import identity
 from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
+from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
 
 
@@ -30,7 +31,7 @@ class OnlineEstimator(Node):
     """Starts from θ = 0 and the matrix λI, and takes one `step` for each transition."""
 
     step_size: Setting  # η
-    regularization: Setting  # λ, one number or a [b, G, 1] diagonal
+    regularization: Setting  # λ, one number or a [b, G, T] diagonal
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         theta = jnp.zeros(model.parameter_shape)
@@ -41,6 +42,7 @@ class OnlineEstimator(Node):
         raise NotImplementedError
 
     @handles_runs
+    @takes_pieces
     def update(
         self, model: FiniteModel, state: OnlineEstimate, trajectory: Trajectory
     ) -> OnlineEstimate:
@@ -88,7 +90,7 @@ class LaplaceFilter(OnlineEstimator):
 
 
 class ImplicitMirrorDescent(OnlineEstimator):
-    """Mirror descent on each loss itself (Li et al. 2024, Eq. 8). It has no reverse derivative."""
+    """Mirror descent on each loss itself (Li et al. 2024, Eq. 8)."""
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         return implicit_step(iterate, seen, resolve(self.step_size, model), model.bound)

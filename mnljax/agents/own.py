@@ -21,8 +21,8 @@ def logit_ucb(
 ) -> Agent:
     """The agent to start with: one tuned setting for every problem, at constant cost per episode.
 
-    It guarantees nothing. `radius` counts standard errors of optimism; the default grows slowly for
-    neglected actions, and a number does not. `logit_scale` is the prior's standard deviation of a
+    It guarantees nothing. `radius` counts standard errors of optimism: a number is constant, and
+    the default follows `LogitShift`. `logit_scale` is the prior's standard deviation of a centred
     logit. `regularization` replaces that prior by λI, which depends on the features' units.
     """
     choose = Choices("logit_ucb")

@@ -96,9 +96,11 @@ class LeastSquares(Node):
     ) -> RegressionEstimate:
         # Regressing the residuals keeps rounding in R from reaching the estimate.
         inputs = jnp.concatenate([trajectory.states[:-1], trajectory.actions], axis=1)
-        residuals = trajectory.states[1:] - matmul(inputs, transposed(state.theta))
+        residuals = trajectory.outcomes - matmul(inputs, transposed(state.theta))
         outputs = matmul(residuals, transposed(model.noise_whitener))
-        trust = _trust(model, state.theta, inputs, trajectory.states[1:])[:, None]
+        trust = trajectory.where_observed(_trust(model, state.theta, inputs, trajectory.outcomes))[
+            :, None
+        ]
         inputs, outputs = (jnp.where(trust > 0, trust * x, 0) for x in (inputs, outputs))
         if self.penalty is None:
             inputs = inputs / model.noise_scale

@@ -12,7 +12,7 @@ from flax import struct
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.base import Agent
+from mnljax.agents.base import Agent, checked_update
 from mnljax.agents.settings import Setting, radius_constants, resolve
 from mnljax.kernels.axes import dot, total
 from mnljax.kernels.dirichlet import dirichlet
@@ -42,8 +42,7 @@ class PosteriorSampling(Agent):
     def plan(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
         return planning.greedy_plan(model, planning.solve(model, self.draw(key, model, state)).q)
 
-    @handles_runs
-    @jax.jit
+    @checked_update
     def update(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
         return model.counted(state, trajectory)
 
@@ -97,8 +96,7 @@ class OptimisticValueIteration(Agent):
     def plan(self, key: Array, model: FiniteModel, state: CountsAndValues) -> planning.Plan:
         return planning.greedy_plan(model, state.solution.q)
 
-    @handles_runs
-    @jax.jit
+    @checked_update
     def update(
         self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
     ) -> CountsAndValues:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.base import Agent
+from mnljax.agents.base import Agent, checked_update
 from mnljax.agents.settings import Setting, resolve
 from mnljax.kernels import ridge
 from mnljax.kernels.axes import positions, take, total
@@ -63,11 +63,10 @@ class ValueTargetedRegression(Agent):
     def plan(self, key: Array, model: FiniteModel, state: Regressions) -> planning.Plan:
         return planning.greedy_plan(model, state.solution.q)
 
-    @handles_runs
-    @jax.jit
+    @checked_update
     def update(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:
         pairs = model.pairs(trajectory)
-        x = model.along(state.regressors(model), pairs)
+        x = trajectory.where_observed(model.along(state.regressors(model), pairs))
         every_pair = positions(model.states * model.actions, model.batch_rank)
 
         def observe(factor: Array, sample: tuple[Array, ...]) -> tuple[Array, None]:

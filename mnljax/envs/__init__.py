@@ -1,6 +1,6 @@
 """Environments: a model with its true parameter."""
 
-from mnljax.envs.arrays import from_arrays
+from mnljax.envs.arrays import from_arrays, model_from_arrays
 from mnljax.envs.bandits import from_logistic_bandit, needle
 from mnljax.envs.benchmark import suite
 from mnljax.envs.chains import blind_river, decoy_chain, lock, riverswim
@@ -9,36 +9,56 @@ from mnljax.envs.factored import flattened, from_factored, sysadmin
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.envs.grid import on_grid, sinusoidal
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
+from mnljax.envs.misspecification import (
+    Misspecified,
+    MisspecifiedDynamics,
+    misspecified,
+    truth_of,
+    with_features,
+)
 from mnljax.envs.prior import from_prior
 from mnljax.envs.random import random_mnl
+from mnljax.envs.shops import assortment, from_assortment, shelves
 from mnljax.envs.systems import laplacian, linear_quadratic
 from mnljax.envs.tabular import from_tabular
+from mnljax.envs.toy_text import from_gymnasium
 
-Env = FiniteEnv | LinearQuadraticEnv
-Dynamics = FiniteDynamics | LinearDynamics
+Env = FiniteEnv | LinearQuadraticEnv | Misspecified
+Dynamics = FiniteDynamics | LinearDynamics | MisspecifiedDynamics
 
 __all__ = [
     "Dynamics",
     "Env",
+    "FiniteDynamics",
     "FiniteEnv",
+    "LinearDynamics",
     "LinearQuadraticEnv",
+    "Misspecified",
+    "assortment",
     "blind_river",
     "decoy_chain",
     "flattened",
     "from_arrays",
+    "from_assortment",
     "from_exponential_family",
     "from_factored",
+    "from_gymnasium",
     "from_logistic_bandit",
     "from_prior",
     "from_tabular",
     "laplacian",
     "linear_quadratic",
     "lock",
+    "misspecified",
+    "model_from_arrays",
     "needle",
     "on_grid",
     "random_mnl",
     "riverswim",
+    "shelves",
     "sinusoidal",
     "suite",
     "sysadmin",
+    "truth_of",
+    "with_features",
 ]

@@ -1,6 +1,7 @@
 """An environment from the user's own features."""
 
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from mnljax import validation
 from mnljax.envs.assembly import Tables, assemble, with_stages
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteEnv
+from mnljax.models import FiniteModel
 from mnljax.validation import staged
 
 
@@ -62,16 +64,8 @@ def from_arrays(
     offsets = per_outcome("offsets", offsets)
     mask = _checked_mask(per_outcome("mask", mask, default=1), offsets)
 
-    def unmasked(name: str, array: Any, exists: Any = mask, rank: int = 3) -> Any:
-        """The array with 0 wherever no stage reads it."""
-        if array.ndim == rank < exists.ndim:
-            exists = exists.any(axis=0)
-        array = validation.array_module(array, exists).where(exists, array, 0)
-        validation.require_finite(name, array)
-        return array
-
-    features = staged("features", features, "S, A, U, d", (*shape, dim), horizon)
-    features = unmasked("features", features, mask[..., None], rank=4) * mask[..., None]
+    unmasked = partial(_unmasked, exists=mask)
+    features = checked_features(features, mask, horizon)
     successors = unmasked("successors", per_outcome("successors", successors))
     is_state = (successors >= 0) & (successors < states) & (successors % 1 == 0)
     fix = f"is {{:g}}; use a state from 0 to {states - 1}, or mask this outcome"
@@ -90,8 +84,46 @@ def from_arrays(
         outcome_rewards,
     )
     theta = staged("theta", theta, "d", (dim,), horizon)
-    blocks = find_blocks(with_stages(features, 4))
-    return assemble(blocks, tables, theta, horizon, bound, initial_state)
+    return assemble(find_blocks(features), tables, theta, horizon, bound, initial_state)
+
+
+def model_from_arrays(
+    features: Any,
+    successors: Any,
+    rewards: Any,
+    horizon: int,
+    *,
+    bound: Any,
+    shared: bool = True,
+    **others: Any,
+) -> FiniteModel:
+    """The model of `from_arrays`, for when θ is not known: all that `fit` and agents need.
+
+    `bound` is a B ≥ ‖θ‖ that you vouch for; `logit_ucb` and `fit` do not use it. `shared` says
+    whether θ is the same at all stages. Other arguments are those of `from_arrays`.
+    """
+    stages = () if validation.flag("shared", shared) else (validation.count("horizon", horizon),)
+    features, bound = validation.real_array("features", features), validation.number("bound", bound)
+    unknown = np.zeros((*stages, *features.shape[-1:]))
+    env = from_arrays(features, successors, rewards, unknown, horizon, bound=bound, **others)
+    return cast(FiniteModel, env.model)
+
+
+def checked_features(features: Any, mask: Any, horizon: int) -> Any:
+    """[T, S, A, U, d] features, with 0 for masked outcomes."""
+    features = validation.real_array("features", features)
+    shape = *mask.shape[-3:], *(max(dim, 1) for dim in features.shape[-1:])
+    features = staged("features", features, "S, A, U, d", shape, horizon)
+    return with_stages(_unmasked("features", features, mask[..., None], 4) * mask[..., None], 4)
+
+
+def _unmasked(name: str, array: Any, exists: Any, rank: int = 3) -> Any:
+    """The array with 0 wherever no stage reads it."""
+    if array.ndim == rank < exists.ndim:
+        exists = exists.any(axis=0)
+    array = validation.array_module(array, exists).where(exists, array, 0)
+    validation.require_finite(name, array)
+    return array
 
 
 def _checked_mask(mask: Any, offsets: Any) -> Any:

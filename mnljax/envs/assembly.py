@@ -41,11 +41,11 @@ def assemble(
     """Check what every source of arrays has in common, then build the environment."""
     validation.require_finite("theta", theta)
     bound = checked_bound(bound, theta)
-    initial = _initial_distribution(initial_state, tables.rewards.shape[1])
+    initial = initial_distribution(initial_state, tables.rewards.shape[1])
     return _build(blocks, tables, theta, bound, initial, horizon)
 
 
-def _initial_distribution(initial_state: Any, states: int) -> Any:
+def initial_distribution(initial_state: Any, states: int) -> Any:
     initial = validation.real_array("initial_state", initial_state)
     if initial.ndim == 0:
         chosen = initial == np.arange(states)
@@ -74,12 +74,25 @@ def by_pair(table: Any) -> Array:
     return jnp.moveaxis(flat, (0, 1), (-2, -1))
 
 
+def feature_fields(blocks: BlockFeatures, bound: Any) -> dict[str, Any]:
+    """The fields of a model that follow from its features."""
+    norm = largest_norm(blocks.features)
+    scale = jnp.where(norm > 1 + ROUNDING, norm, 1)
+    return {
+        "features": by_pair(blocks.features / scale),
+        "block": by_pair(blocks.block.astype(jnp.int32)),
+        "coordinates": jnp.asarray(blocks.coordinates.T, jnp.int32),
+        "bound": bound * scale,
+        "family": None,
+        "feature_scale": scale,
+        "feature_norm": jnp.where(norm > 0, norm / scale, 1),
+    }
+
+
 @partial(jax.jit, static_argnames="horizon")
 def _build(
     blocks: BlockFeatures, tables: Tables, theta: Array, bound: Any, initial: Array, horizon: int
 ) -> FiniteEnv:
-    norm = largest_norm(blocks.features)
-    feature_scale = jnp.where(norm > 1 + ROUNDING, norm, 1)
     low, high = _reward_range(tables)
     span = jnp.where(high > low, high - low, 1)
     in_range = (low >= -ROUNDING * span) & (high <= 1 + ROUNDING)
@@ -89,20 +102,14 @@ def _build(
         least = jnp.where(tables.mask, paid, jnp.inf).min(axis=-1)
         rewards, paid = rewards + least, jnp.where(tables.mask, paid - least[..., None], 0)
     model = FiniteModel(
-        features=by_pair(blocks.features / feature_scale),
+        **feature_fields(blocks, bound),
         offsets=by_pair(jnp.where(tables.mask, tables.offsets, -jnp.inf)),
         successors=by_pair(tables.successors.astype(jnp.int32)),
         rewards=by_pair((rewards - shift) / scale),
         outcome_rewards=None if paid is None else by_pair(paid / scale),
-        block=by_pair(blocks.block.astype(jnp.int32)),
-        coordinates=jnp.asarray(blocks.coordinates.T, jnp.int32),
         initial=initial,
-        bound=bound * feature_scale,
-        family=None,
-        feature_scale=feature_scale,
         reward_scale=scale,
         reward_shift=shift,
-        feature_norm=jnp.where(norm > 0, norm / feature_scale, 1),
         reward_span=span / scale,
         horizon=horizon,
         dim=theta.shape[-1],

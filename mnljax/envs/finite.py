@@ -1,5 +1,6 @@
 """A model of finite states with its true parameter: sampling and exact values."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from mnljax.envs.norms import checked_bound
 from mnljax.kernels.axes import dot, largest, sample, take
 from mnljax.kernels.runs import per_key
 from mnljax.models import LogitModel, Trajectory
+from mnljax.models.logit import cell
 from mnljax.pytree import Node
 
 
@@ -32,7 +34,7 @@ class FiniteDynamics(Node):
         return self._evaluate(self.gaps, policy)
 
     def value(self, policy: Array) -> Array:
-        model = self.model
+        model = self.model.about_zero()
         rewards = model.rewards
         if model.outcome_rewards is not None:
             rewards += dot(self.probabilities, model.outcome_rewards)
@@ -55,11 +57,25 @@ class FiniteDynamics(Node):
         stage_draws = draws[1:].reshape(model.horizon, -1, *key.shape)
         inputs = self._by_pair(policy), (self.probabilities, model.successors), stage_draws
         _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs)
-        rewards = model.along(model.rewards, pairs)
-        if model.outcome_rewards is not None:
-            rewards += take(model.along(model.outcome_rewards, pairs), outcomes)
-        rewards = rewards * model.reward_scale + model.reward_shift
+        rewards = model.earned(partial(model.along, pairs=pairs), outcomes)
         return Trajectory(jnp.concatenate([first[None], states]), actions, outcomes, rewards)
+
+    def first_state(self, key: Array) -> Array:
+        """By bisection, since gymnax draws one at every step."""
+        ends = jnp.cumsum(self.model.initial)
+        return jnp.searchsorted(ends, jax.random.uniform(key) * ends[-1], side="right")
+
+    def transition(self, key: Array, stage: Any, state: Array, action: Any) -> tuple[Array, ...]:
+        """One step of one run: the next state, the outcome and the reward."""
+        model = self.model
+        here = partial(cell, stages=stage, pairs=state * model.actions + action)
+        if model.successors is None:
+            tables = self.probabilities[:, stage % self.probabilities.shape[1]], None
+        else:
+            tables = here(self.probabilities)[:, None], here(model.successors)[:, None]
+        draws = jax.random.uniform(key, (model.factors,))
+        outcome, successor = model.step(tables, state, action, draws)
+        return successor, outcome, model.earned(here, outcome)
 
     def _by_pair(self, policy: Array) -> Array:
         return policy.reshape(self.model.horizon, -1, *policy.shape[3:])
@@ -92,14 +108,14 @@ class FiniteEnv(Node):
         return FiniteEnv(self.model.replace(bound=bound), self.model.pack(theta))
 
     def dynamics(self) -> FiniteDynamics:
-        model = self.model
+        model = self.model.about_zero()
         probabilities = model.probabilities(self.parameter)
         q = planning.solve(model, probabilities).q
         values = largest(model.by_action(q))
         gaps = jnp.repeat(values, model.actions, axis=1) - q
         optimal_value = dot(model.initial, model.user_values(values)[0])
         return FiniteDynamics(
-            model, probabilities, gaps, optimal_value, model.user_values(q), self.parameter
+            self.model, probabilities, gaps, optimal_value, model.user_values(q), self.parameter
         )
 
     def checked_policy(self, policy: Any) -> Any:

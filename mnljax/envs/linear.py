@@ -8,7 +8,6 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.envs.norms import checked_bound
-from mnljax.kernels.axes import dot
 from mnljax.kernels.linalg import identity, inner, matvec, sandwich
 from mnljax.kernels.runs import random_table
 from mnljax.models import LinearGaussianModel, Trajectory
@@ -48,15 +47,24 @@ class LinearDynamics(Node):
         def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Any]:
             gain, draw = inputs
             action = matvec(gain, state) + policy.noise * draw[size:]
-            cost = dot(state, matvec(model.state_cost, state))
-            cost += dot(action, matvec(model.action_cost, action))
-            mean = matvec(self.parameter, jnp.concatenate([state, action]))
-            following = mean + matvec(model.noise_root, draw[:size])
-            return following, (following, action, -cost)
+            following = self._following(state, action, draw[:size])
+            return following, (following, action, -model.cost(state, action))
 
         first = jnp.broadcast_to(model.initial, (size, *key.shape))
         _, (states, actions, rewards) = jax.lax.scan(step, first, (policy.gains, draws))
         return Trajectory(jnp.concatenate([first[None], states]), actions, states, rewards)
+
+    def first_state(self, key: Array) -> Array:
+        return self.model.initial
+
+    def transition(self, key: Array, stage: Any, state: Array, action: Any) -> tuple[Array, ...]:
+        """One step of one run: the next state, which is also the outcome, and the reward."""
+        following = self._following(state, action, jax.random.normal(key, state.shape))
+        return following, following, -self.model.cost(state, action)
+
+    def _following(self, state: Array, action: Array, draw: Array) -> Array:
+        mean = matvec(self.parameter, jnp.concatenate([state, action]))
+        return mean + matvec(self.model.noise_root, draw)
 
 
 class LinearQuadraticEnv(Node):

@@ -14,7 +14,7 @@ from mnljax.models import family
 
 def from_prior(
     key: Array,
-    env: FiniteEnv | LinearQuadraticEnv,
+    env: Any,
     instances: int,
     *,
     regularization: Any,

@@ -32,8 +32,7 @@ def random_mnl(
     states, actions = validation.count("states", states), validation.count("actions", actions)
     outcomes, dim = validation.count("outcomes", outcomes), validation.count("dim", dim)
     horizon, norm = validation.count("horizon", horizon), validation.number("norm", norm, zero=True)
-    if shared not in (True, False):
-        raise ValueError(f"shared is {shared!r}; pass true or false, without quotes")
+    shared = validation.flag("shared", shared)
     if outcomes > states:
         raise ValueError(f"outcomes is {outcomes}; pass at most states, which is {states}")
     needed = 32 * states * actions * outcomes * (dim + 2)

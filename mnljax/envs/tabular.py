@@ -62,15 +62,21 @@ def tabular_parts(
     table, reachable = with_stages(transitions, 3), with_stages(reachable, 3)
     successors = listed_successors(reachable) if compact else np.indices(reachable.shape)[-1]
     mask = np.take_along_axis(reachable, successors, -1)
-    blocks, used = _simplex_features(mask)
+    probabilities = validation.array_module(table).take_along_axis(table, successors, -1)
+    blocks, tables, theta = listed_parts(probabilities, successors, mask, with_stages(rewards, 2))
+    return blocks, tables, theta if transitions.ndim == 4 else theta[0]
 
-    xp = validation.array_module(table)
+
+def listed_parts(
+    probabilities: Any, successors: np.ndarray, mask: np.ndarray, rewards: Any
+) -> tuple[BlockFeatures, Tables, Any]:
+    """Features, tables and a [T, d] θ, for outcomes that are listed as [T, S, A, U]."""
+    (blocks, used), xp = _simplex_features(mask), validation.array_module(probabilities)
     # The floor only acts on a zero, which has no logit.
-    kept = xp.maximum(xp.take_along_axis(table, successors, -1), np.finfo(np.float32).tiny)
-    logits = (blocks.features * xp.log(kept)[..., None]).sum(-2).reshape(len(table), -1)
-    theta = logits[:, used] if transitions.ndim == 4 else logits[0, used]
-    tables = Tables(mask, successors * mask, np.zeros(mask.shape), with_stages(rewards, 2), None)
-    return blocks, tables, theta
+    logs = xp.log(xp.maximum(probabilities, np.finfo(np.float32).tiny))
+    logits = (blocks.features * logs[..., None]).sum(-2).reshape(len(logs), -1)
+    tables = Tables(mask, successors * mask, np.zeros(mask.shape), rewards, None)
+    return blocks, tables, logits[:, used]
 
 
 def _simplex_features(mask: np.ndarray) -> tuple[BlockFeatures, np.ndarray]:

@@ -15,14 +15,28 @@ from typing import Any
 
 from mnljax import agents, envs
 
-# These take functions or environments, which a file cannot hold.
-_PYTHON_ONLY = "on_grid", "flattened", "from_prior"
+# These take functions or environments, which a file cannot hold, or return no environment.
+_PYTHON_ONLY = (
+    *("on_grid", "flattened", "from_prior", "misspecified", "with_features"),
+    *("model_from_arrays", "shelves", "truth_of", "takes_pieces"),
+)
 
 # Parameters for which a list is the value, and not a sweep axis.
 ARRAYS = {
     *("features", "successors", "rewards", "theta", "mask", "offsets", "outcome_rewards"),
     *("transitions", "parents", "local_actions", "arms", "psi", "phi", "matrices", "base"),
-    *("A", "B", "Q", "R", "noise_covariance", "initial_state", "penalty"),
+    *(
+        "A",
+        "B",
+        "Q",
+        "R",
+        "noise_covariance",
+        "initial_state",
+        "penalty",
+        "attributes",
+        "prices",
+        "inventory",
+    ),
 }
 
 

@@ -105,7 +105,7 @@ def tile_bytes(env: Env, agent: Agent, width: int) -> int:
     """A generous estimate of what a tile needs on its device."""
     records = 2 * MOST_CHUNK_EPISODES  # the rows that one chunk of episodes returns
     numbers = env.model.run_size + agent.working_size(env.model) + records
-    return width * env.parameter.dtype.itemsize * numbers
+    return width * env.model.initial.dtype.itemsize * numbers
 
 
 def device_bytes(device: Any) -> int:

@@ -14,7 +14,7 @@ from jax import Array
 
 from mnljax.kernels import likelihood
 from mnljax.kernels.axes import computed_once, extremes, sum_to, take, total
-from mnljax.kernels.linalg import identity, inverse_cholesky, matvec, solve
+from mnljax.kernels.linalg import identity, matvec, rounded_up, solved
 from mnljax.kernels.newton import MOST_STEPS, damped_newton
 
 _MOST_PAIRED_OUTCOMES = 8
@@ -135,7 +135,7 @@ class Counts(NamedTuple):
 
         def improve(theta: Array) -> tuple[Array, Array]:
             p = data.probabilities(theta)
-            step = -solve(inverse_cholesky(data.hessian(theta, p)), data.gradient(theta, p))
+            step = -solved(rounded_up(data.hessian(theta, p)), data.gradient(theta, p))
             low, high = extremes(data.logits(step), data.offsets > -jnp.inf)
             return step, (high - low).max(axis=tuple(within_run))
 

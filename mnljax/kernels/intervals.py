@@ -78,13 +78,14 @@ class Intervals(NamedTuple):
 
 
 def frequency_intervals(counts: Array, level: Array) -> Intervals:
-    """{p: n·kl(count/n, p) ≤ level + log 2√n} for each of [U, ...] integer counts, of sum n ≥ 1.
+    """{p: n·kl(count/n, p) ≤ level + log 2√n} for each of [U, ...] integer counts, of sum n.
 
     Each holds its outcome's probability at all times, but for a chance of e^−level.
     """
     visits = total(counts)
-    budget = (level + jnp.log(4.0 * visits) / 2) / visits
-    shares = jnp.stack([counts, visits - counts]) / visits
+    counted = jnp.maximum(visits, 1)
+    budget = (level + jnp.log(4.0 * counted) / 2) / counted
+    shares = jnp.stack([counts, visits - counts]) / counted
     low, rest = _log_lower_end(shares, shares[::-1], budget)
     return Intervals(jnp.exp(low), -jnp.expm1(rest))
 

@@ -10,6 +10,9 @@ from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.intervals import Intervals, logit_intervals
 from mnljax.kernels.likelihood import log_softmax
 from mnljax.kernels.linalg import (
+    ROUNDING_ULPS,
+    diagonal,
+    identity,
     inner,
     inverse_cholesky,
     log_determinant,
@@ -50,7 +53,7 @@ def likelihood_ellipsoid(
     weights = computed_once(p * curvature_share(fall))
     mass = total(weights)
     metric = data._replace(counts=data.counts * mass).hessian(centre, computed_once(weights / mass))
-    whitener = inverse_cholesky(metric)
+    whitener, lift = _trusted_whitener(metric)
 
     whitened = [computed_once(x) for x in whiten(per_pair(whitener, data.block), data.features)]
     variances = computed_once(squared_norm([x - computed_once(dot(p, x)) for x in whitened]))
@@ -60,12 +63,28 @@ def likelihood_ellipsoid(
     entropy = size * (1 + jnp.log(ridge * shrinkage)) + 2 * log_determinant(whitener)
     complexity = (spread + (shrinkage * trace - entropy) / 2).min(axis=0)
 
-    pull = matvec(whitener, data.gradient(centre, p))
+    pull = matvec(whitener, data.gradient(centre, p) + 2 * lift * centre)
     off_centre = dot(pull, pull)
-    squared = off_centre + 2 * (level + complexity) + ridge * bound**2
+    ball = ridge * bound**2 + 2 * lift * (bound**2 - dot(centre, centre))
+    squared = off_centre + 2 * (level + complexity) + ball
     radius = jnp.sqrt(off_centre) + jnp.sqrt(squared)
-    widths = computed_once(per_pair(radius, data.block) * jnp.sqrt(variances))
-    return LikelihoodEllipsoid(whitener, radius, logit_intervals(log_p, widths))
+    widths = per_pair(radius, data.block) * jnp.sqrt(variances) + _logit_rounding(data, centre, p)
+    return LikelihoodEllipsoid(whitener, radius, logit_intervals(log_p, computed_once(widths)))
+
+
+def _trusted_whitener(metric: Array) -> tuple[Array, Array]:
+    """The whitener of M + μI, and μ: 0, or M's rounding error where that rivals an eigenvalue."""
+    error = ROUNDING_ULPS * jnp.finfo(metric.dtype).eps * diagonal(metric)
+    whitener = inverse_cholesky(metric)
+    lift = jnp.where(dot(dot(whitener, whitener), error) < 0.02, 0, largest(error))
+    return inverse_cholesky(metric + identity(len(metric), lift.ndim) * lift), lift
+
+
+def _logit_rounding(data: Counts, centre: Array, p: Array) -> Array:
+    """[U, T, N]. Without it, a probability that θ cannot change would clash with itself."""
+    sizes = data._replace(features=jnp.abs(data.features)).logits(jnp.abs(centre))
+    sizes = computed_once(sizes + jnp.where(data.offsets > -jnp.inf, jnp.abs(data.offsets), 0))
+    return 4 * jnp.finfo(p.dtype).eps * (sizes + dot(p, sizes))
 
 
 def _smoothing_cost(data: Counts, centre: Array, log_p: Array, variances: Array) -> Array:

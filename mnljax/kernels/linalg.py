@@ -6,17 +6,32 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from mnljax.kernels.axes import LONGEST_UNROLLED, add_all, computed_once, dot, positions, total
 
 # LLVM stops vectorising a loop that reads more addresses than about this.
 _MOST_FUSED_LOADS = 240
+ROUNDING_ULPS = 16  # allowed for the error of a sum of outer products and its factorisation
 
 
 def identity(size: int, batch_rank: int) -> Array:
     """[size, size, 1, ...] booleans, true on the diagonal."""
     index = positions(size, batch_rank)
     return index[:, None] == index
+
+
+def diagonal(matrix: Array) -> Array:
+    return jnp.moveaxis(jnp.diagonal(matrix), -1, 0)
+
+
+def rounded_up(matrix: Array) -> Array:
+    """A semidefinite matrix with its diagonal raised by what rounding may have cost it.
+
+    With collinear features, a ridge is lost beside a large enough sum. This keeps it definite.
+    """
+    ulps = ROUNDING_ULPS * jnp.finfo(matrix.dtype).eps
+    return matrix * (1 + ulps * identity(len(matrix), matrix.ndim - 2))
 
 
 def checked_metric(matrix: Array, vector: Array) -> Array:
@@ -54,7 +69,7 @@ def inner(x: Array, y: Array, rank: int) -> Array:
 
 
 def log_determinant(triangular: Array) -> Array:
-    return total(jnp.log(jnp.moveaxis(jnp.diagonal(triangular), -1, 0)))
+    return total(jnp.log(diagonal(triangular)))
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -69,6 +84,11 @@ def inverse_cholesky(matrix: Array) -> Array:
     beyond it. `jnp.linalg` would factorise one matrix at a time, about ten times slower at d = 8.
     """
     size = len(matrix)
+    if size > LONGEST_UNROLLED and matrix.size == size * size:  # nothing to vectorise across
+        root = jnp.linalg.cholesky(matrix.reshape(size, size))
+        return solve_triangular(root, jnp.eye(size, dtype=root.dtype), lower=True).reshape(
+            matrix.shape
+        )
     column = positions(size, matrix.ndim - 2)
 
     def next_row(j: Array | int, rows: Array | list[Array]) -> Array:
@@ -92,6 +112,23 @@ def inverse_cholesky(matrix: Array) -> Array:
 def solve(whitener: Array, vector: Array) -> Array:
     """M⁻¹·vector, given M's `inverse_cholesky`."""
     return matvec(whitener.swapaxes(0, 1), matvec(whitener, vector))
+
+
+@jax.custom_jvp
+def solved(matrix: Array, vector: Array) -> Array:
+    """M⁻¹·vector. Its derivative is one more solve, not a pass through the factorisation."""
+    return solve(inverse_cholesky(matrix), vector)
+
+
+@solved.defjvp
+def _solved_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    whitener = inverse_cholesky(primals[0])
+    answer = solve(whitener, primals[1])
+
+    def correction(matrix: Array, vector: Array) -> Array:
+        return solve(whitener, vector - matvec(matrix, answer))
+
+    return answer, jax.jvp(correction, primals, tangents)[1]
 
 
 def row_products(matrix: Array, vectors: Array, triangular: bool = False) -> list[Array]:

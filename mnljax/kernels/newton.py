@@ -18,9 +18,9 @@ def damped_newton(
     `improve(θ)` gives the Newton step and the most by which it changes a difference of logits.
     Along a step of that spread r the curvature grows by at most e^r, so the share log(1 + r)/r
     of it is sure to lower the loss. Convergence is quadratic: after a step with r under the root
-    of the machine precision, only rounding error is left.
+    of the machine precision, only rounding error is left. Derivatives are implicit.
     """
-    eps = float(jnp.finfo(start.dtype).eps)
+    eps, improve = float(jnp.finfo(start.dtype).eps), jax.jit(improve)
 
     def advance(carry: Any) -> Any:
         steps, theta, last = carry
@@ -35,4 +35,18 @@ def damped_newton(
         advance,
         (jnp.int32(0), start, unknown),
     )
+    if most_steps < MOST_STEPS:  # not a minimiser, so the search itself is differentiated
+        return theta, last
+    theta, last = jax.lax.stop_gradient((theta, last))
+    # Each step from the minimiser is 0, and doubles the orders of derivative that are exact.
+    for _ in range(2):
+        theta += _slope_only(improve(theta)[0])
     return theta, last
+
+
+@jax.custom_jvp
+def _slope_only(step: Array) -> Array:
+    return jnp.zeros_like(step)
+
+
+_slope_only.defjvp(lambda primals, tangents: (_slope_only(*primals), tangents[0]))

@@ -9,7 +9,13 @@ from jax.typing import ArrayLike
 
 from mnljax.kernels import likelihood
 from mnljax.kernels.axes import as_floats, positions, take
-from mnljax.kernels.linalg import checked_metric, compensated_add, inverse_cholesky, matvec, solve
+from mnljax.kernels.linalg import (
+    checked_metric,
+    compensated_add,
+    matvec,
+    rounded_up,
+    solved,
+)
 from mnljax.kernels.newton import damped_newton
 from mnljax.kernels.projection import project_blocks
 
@@ -38,6 +44,10 @@ class Observation(NamedTuple):
     def probabilities(self, theta: Array) -> Array:
         return likelihood.softmax(take(theta, self.block, 1), self.features, self.offsets)
 
+    def loss(self, theta: Array) -> Array:
+        own = take(theta, self.block, 1)
+        return likelihood.loss(own, self.features, self.outcome, offsets=self.offsets)
+
     def gradient(self, theta: Array) -> Array:
         p = self.probabilities(theta)
         return likelihood.mean_feature(p - likelihood.indicator(self.outcome, p), self.features)
@@ -58,8 +68,8 @@ def projected_step(
 ) -> Iterate:
     """Step against the gradient, then project, both in the norm of 𝓗 + `curvature` [b, b, ...]."""
     blocks = iterate.theta.shape[1]
-    whitener = inverse_cholesky(take(iterate.hessian, seen.block, 2) + curvature)
-    step = seen.spread(-step_size * solve(whitener, seen.gradient(iterate.theta)), blocks)
+    metric = take(iterate.hessian, seen.block, 2) + curvature
+    step = seen.spread(-step_size * solved(metric, seen.gradient(iterate.theta)), blocks)
     theta, lost = compensated_add(iterate.theta, iterate.theta_lost, step)
     if bound is not None:
         theta = project_blocks(theta, iterate.hessian + seen.spread(curvature, blocks), bound)
@@ -68,7 +78,7 @@ def projected_step(
 
 def accumulate(iterate: Iterate, seen: Observation, curvature: Array) -> Iterate:
     """Add `curvature` [b, b, ...] to the observed block of 𝓗."""
-    increment = seen.spread(curvature, iterate.theta.shape[1])
+    increment = seen.spread(rounded_up(curvature), iterate.theta.shape[1])
     hessian, lost = compensated_add(iterate.hessian, iterate.hessian_lost, increment)
     return iterate._replace(hessian=hessian, hessian_lost=lost)
 
@@ -99,9 +109,7 @@ def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, bound: 
         metric = iterate.hessian + seen.spread(step_size * seen.hessian(theta), blocks)
         gradient = seen.spread(step_size * seen.gradient(theta), blocks)
         gradient += matvec(iterate.hessian, theta - iterate.theta)
-        step = (
-            project_blocks(theta - solve(inverse_cholesky(metric), gradient), metric, bound) - theta
-        )
+        step = project_blocks(theta - solved(metric, gradient), metric, bound) - theta
         return step, likelihood.logit_spread(take(step, seen.block, 1), seen.features, seen.offsets)
 
     theta, _ = damped_newton(improve, iterate.theta)

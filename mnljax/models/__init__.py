@@ -4,9 +4,8 @@ from mnljax.models.factored import FactoredModel
 from mnljax.models.finite import FiniteModel
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
+from mnljax.models.logs import Model, logged
 from mnljax.models.trajectory import Trajectory
-
-Model = LogitModel | LinearGaussianModel
 
 __all__ = [
     "FactoredModel",
@@ -15,4 +14,5 @@ __all__ = [
     "LogitModel",
     "Model",
     "Trajectory",
+    "logged",
 ]

@@ -15,6 +15,8 @@ from mnljax.kernels.divergence import kl_and_probabilities
 from mnljax.kernels.linalg import matmul, matvec
 from mnljax.models import LinearGaussianModel, LogitModel, Model
 
+__all__ = ["gram", "kl_divergence", "log_partition", "penalty", "variance_bounds"]
+
 
 def log_partition(model: Model, theta: Any, state: Any, action: Any, stage: Any = 0) -> Array:
     """Z(θ), less its value at θ = 0, so that the scale of h does not enter."""

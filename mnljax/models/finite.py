@@ -3,8 +3,10 @@
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from mnljax import validation
 from mnljax.kernels.axes import dot, sample, take, total
 from mnljax.kernels.omd import Observation
 from mnljax.models.logit import LogitModel
@@ -20,6 +22,12 @@ class FiniteModel(LogitModel):
     def uncertain(self) -> Array:
         """[T, N], true for the pairs that have more than one outcome."""
         return total(self.mask.astype(jnp.int32)) > 1
+
+    @property
+    def next_states(self) -> np.ndarray:
+        """[T, S, A, U], where each outcome leads, or −1. T is H, or 1 if the stages agree."""
+        xp = validation.array_module(self.offsets, self.successors)
+        return self.by_state(xp.where(xp.asarray(self.offsets) > -np.inf, self.successors, -1))
 
     def choices(self, state: Array, action: Array) -> Array:
         return (state * self.actions + action)[None]
@@ -40,4 +48,10 @@ class FiniteModel(LogitModel):
         pairs = self.pairs(trajectory)
         tables = self.block, self.features, self.offsets
         block, features, offsets = (self.along(table, pairs) for table in tables)
-        return Observation(block, features, offsets, trajectory.outcomes)
+        return Observation(block, trajectory.where_observed(features), offsets, trajectory.outcomes)
+
+    def by_state(self, table: Any) -> Any:
+        """A [U, T, N] table as the user writes it, [T, S, A, U]."""
+        xp, shape = table.__array_namespace__(), (*table.shape[:2], self.states * self.actions)
+        listed = xp.moveaxis(xp.broadcast_to(table, shape), 0, -1)
+        return listed.reshape(-1, self.states, self.actions, self.outcomes)

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from mnljax.kernels.axes import dot
+from mnljax.kernels.linalg import matvec
 from mnljax.pytree import Node
 
 
@@ -27,6 +29,7 @@ class LinearGaussianModel(Node):
     horizon: int = struct.field(pytree_node=False)
 
     kind: ClassVar = "linear-Gaussian"
+    stationary: ClassVar = True
 
     @property
     def state_dim(self) -> int:
@@ -67,6 +70,10 @@ class LinearGaussianModel(Node):
     def reward_scale(self) -> Array:
         """What a state and an action of the noise's size cost."""
         return (jnp.trace(self.state_cost) + jnp.trace(self.action_cost)) * self.noise_scale**2
+
+    def cost(self, state: Array, action: Array) -> Array:
+        own = dot(state, matvec(self.state_cost, state))
+        return own + dot(action, matvec(self.action_cost, action))
 
     def facts(self) -> dict[str, Any]:
         """What a sweep records about the instance."""

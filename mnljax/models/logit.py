@@ -15,6 +15,11 @@ from mnljax.models.trajectory import Trajectory
 from mnljax.pytree import Node
 
 
+def cell(table: Any, stages: Any, pairs: Any) -> Any:
+    """One run's [..., T, N] table at these stages and pairs. Either axis may have length 1."""
+    return table[..., stages % table.shape[-2], pairs % table.shape[-1]]
+
+
 class Family(Node):
     """What Chowdhury et al. (2021) read from ψ, φ and the Aᵢ, beyond the features."""
 
@@ -106,6 +111,12 @@ class LogitModel(Node):
         """[U, T, N], with one stage if all stages have the same outcome probabilities."""
         same = self.shared and self.features.shape[2] == self.offsets.shape[1] == 1
         return self.outcomes, 1 if same else self.horizon, self.offsets.shape[2]
+
+    @property
+    def stationary(self) -> bool:
+        """Whether a transition says the same at whichever stage it happened."""
+        listed = (x for x in (self.successors, self.outcome_rewards) if x is not None)
+        return self.count_shape[1] == 1 and all(table.shape[1] == 1 for table in listed)
 
     @property
     def stage_size(self) -> int:
@@ -200,13 +211,24 @@ class LogitModel(Node):
         visited = take(table, jnp.expand_dims(pairs, 1), axis)
         return jnp.broadcast_to(visited, (*visited.shape[: axis - 1], *pairs.shape))
 
+    def earned(self, look_up: Callable[[Any], Any], outcomes: Any) -> Any:
+        """The rewards of some steps in the user's units. `look_up` reads a table at those steps."""
+        paid = look_up(self.rewards)
+        if self.outcome_rewards is not None:
+            each = look_up(self.outcome_rewards)
+            paid = (
+                paid + each.__array_namespace__().take_along_axis(each, outcomes[None], axis=0)[0]
+            )
+        return paid * self.reward_scale + self.reward_shift
+
     def no_counts(self) -> Array:
         return jnp.zeros(self.count_shape, jnp.int32)
 
     def counted(self, counts: Array, trajectory: Trajectory) -> Array:
         """The outcome counts after one more episode."""
         choices = self.choices(trajectory.states[:-1], trajectory.actions)
-        return counts.at[self.chosen(trajectory.outcomes), *self.cells(counts, choices)].add(1)
+        seen = counts.at[self.chosen(trajectory.outcomes), *self.cells(counts, choices)]
+        return seen.add(trajectory.where_observed(jnp.int32(1)))
 
     def cells(self, table: Array, pairs: Array) -> tuple[Array, ...]:
         """The index, after the first axis of a [U, T, N] table, of each stage's pair."""
@@ -233,6 +255,15 @@ class LogitModel(Node):
         axis = table.ndim - 1 - self.batch_rank
         shape = (*table.shape[:axis], self.states, self.actions, *table.shape[axis + 1 :])
         return jnp.moveaxis(table.reshape(shape), axis + 1, 0)
+
+    def about_zero(self) -> Self:
+        """The same model with its stored rewards shifted as near to the user's as they can be.
+
+        Sums of them then lose no digits to a shift that is taken off again.
+        """
+        shift = jnp.clip(0, self.reward_shift, self.reward_shift + self.reward_scale)
+        rewards = self.rewards - (shift - self.reward_shift) / self.reward_scale
+        return self.replace(rewards=rewards, reward_shift=shift)
 
     def user_values(self, values: Array) -> Array:
         """[H, ...] sums of stored rewards from each stage on, in the user's units."""

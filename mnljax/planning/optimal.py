@@ -11,6 +11,7 @@ from mnljax.planning.sensitivity import sensitivity
 
 
 def optimal_plan(model: Model, theta: Array) -> Plan:
+    """The best plan if a stored θ is true."""
     if isinstance(model, LinearGaussianModel):
         return riccati.linear_plan(model, theta)
     return greedy_plan(model, backward.solve(model, computed_once(model.probabilities(theta))).q)

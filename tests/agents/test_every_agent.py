@@ -13,7 +13,7 @@ KEY = jax.random.key(0)
 LEARNERS = {
     name: getattr(mj.agents, name)
     for name in mj.agents.__all__
-    if name.islower() and name not in ("theory", "uniform", "greedy")
+    if name.islower() and name not in ("theory", "takes_pieces", "uniform", "greedy")
 } | {"hoeffding": partial(mj.agents.ucbvi, bonus="hoeffding")}
 OTHERS = {"greedy": mj.agents.greedy, "uniform": mj.agents.uniform}
 

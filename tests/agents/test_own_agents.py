@@ -17,10 +17,13 @@ KEY = jax.random.key(0)
 VARIED = ["everything by stage", "shared θ, staged tables"]
 
 
-@pytest.mark.parametrize("shape", VARIED)
+@pytest.mark.parametrize(
+    "shape", [*map(SHAPES.get, VARIED), {"U": 2, "shared": True, "ragged": True}]
+)
 def test_logit_ucb_plans_as_documented(shape):
-    problem, agent = random_problem(**SHAPES[shape]), mj.agents.logit_ucb()
-    oracle = own.LogitLearner(problem, **TUNED["logit_ucb"])
+    problem, agent = random_problem(**shape), mj.agents.logit_ucb()
+    blocks = np.asarray(mj.envs.from_arrays(**problem.arguments).model.coordinates).T
+    oracle = own.LogitLearner(problem, blocks, **TUNED["logit_ucb"])
     for key, model, state in replay(problem, agent, oracle):
         assert_allclose(agent.plan(key, model, state).q, oracle.q(), atol=1e-4)
 
@@ -39,6 +42,55 @@ def test_logit_ucb_ignores_the_units_of_rewards_and_of_each_feature_and_the_boun
     for change, unit in zip(changes, [1, 1, 1e-6, 1e6], strict=True):
         env = mj.envs.from_arrays(**given | change | {"bound": None})
         assert_allclose(mj.run(KEY, env, agent, 30).regret / unit, plain, atol=1e-4)
+
+
+def bandit(features, theta, prizes, sure, **others):
+    """One step in one state. The last arm pays `sure` whatever happens."""
+    features = np.array([*features, np.zeros_like(features[0])], float)[None]
+    paid = np.array([*prizes, np.full(len(prizes[0]), sure)])[None]
+    rewards = np.zeros(paid.shape[:2])
+    return mj.envs.from_arrays(
+        features, 0 * paid, rewards, theta, 1, outcome_rewards=paid, **others
+    )
+
+
+def test_logit_ucb_tries_arms_with_no_slope_or_beside_huge_features():
+    line, nothing = np.array([[-1], [0], [1]]), [0, 0, 0]
+    symmetric = bandit([line, line], [3], [[1, 0, 1], nothing], 0.8)
+    dwarfed = bandit([line, 100 * line], [3], [[0, 0, 1], nothing], 0.7)
+    for env in symmetric, dwarfed:
+        assert mj.run(KEY, env, mj.agents.logit_ucb(), 300).regret.sum() < 5
+
+
+def test_collinear_features_outlast_the_ridge_and_nan_is_not_hidden():
+    arms = [np.roll(np.eye(3), shift, axis=0) for shift in range(2)]
+    env = bandit(arms, [1, -0.5, 0.3], [[0, 0.5, 1]] * 2, 0)
+    agent = mj.agents.logit_ucb(logit_scale=1e3)
+    played = mj.run(KEY, env, agent, 30_000)
+    assert np.isfinite(played.state.theta).all()
+    broken = played.state.replace(
+        iterate=played.state.iterate._replace(theta=np.nan * played.state.theta)
+    )
+    assert np.isnan(agent.plan(KEY, env.model, broken).policy).all()
+
+
+def test_rounding_neither_refutes_a_true_model_nor_beats_the_certificate():
+    arms, same = [np.eye(3), np.eye(3)[::-1]], np.array([[1, 0, 0]] * 3)
+    theta, prizes = [1, -0.5, 0.3], [[0, 0.5, 1]] * 3
+    envs = [
+        bandit(
+            [*arms, same],
+            theta,
+            prizes,
+            0,
+            offsets=np.broadcast_to(offsets, (1, 4, 3)),
+            bound=bound,
+        )
+        for offsets, bound in [([128, 129.3, 126], 3), ([0, 1.3, -2], 1000), ([0, -25, -25], 3)]
+    ]
+    results = mj.sweep(envs, mj.agents.certified_ucb(1e-3), 16, 2000, diagnostics=["refuted"])
+    assert not results["refuted"].any()
+    assert (results["certificate"] >= results["regret"]).all()
 
 
 def test_logit_ucb_takes_explicit_constants():

@@ -8,14 +8,17 @@ from tests.oracles.online import OnlineLearner, hessian, norms
 
 
 class LogitLearner(OnlineLearner):
-    def __init__(self, problem, radius, logit_scale):
+    def __init__(self, problem, blocks, radius, logit_scale):
         super().__init__(problem, radius=radius, step_size=1, regularization=1)
-        problem.B, self.episode = np.inf, 1
-        cells = np.ndindex(problem.H, problem.S, problem.A)
-        variances = np.array([problem.phi(*cell).var(axis=0) for cell in cells])
-        used = variances > 1e-20
-        load = (variances * used.sum(axis=1, keepdims=True)).sum(axis=0) / used.sum(axis=0).clip(1)
-        self.matrix[:] = np.diag(np.where(load > 1e-20, load, 1)) / logit_scale**2
+        problem.B, self.episode, self.blocks = np.inf, 1, blocks
+        cells = list(np.ndindex(problem.H, problem.S, problem.A))
+        for i in set(map(problem.owner, range(problem.H))):
+            spread = np.array([problem.phi(*x).var(0) for x in cells if problem.owner(x[0]) == i])
+            used = spread > 1e-20
+            load = (spread * used.sum(axis=1, keepdims=True)).sum(axis=0) / used.sum(axis=0).clip(1)
+            load = np.where(load > 1e-20, load, 1)
+            typical = np.quantile((spread / load)[used.any(axis=1)].sum(1), 0.5, method="lower")
+            self.matrix[i] = np.diag(load) * min(4 * typical, 1) / logit_scale**2
 
     def update(self, trajectory):
         super().update(trajectory)
@@ -31,10 +34,21 @@ class LogitLearner(OnlineLearner):
                 return values[0]
             p, share = mdp.p(h, s, a, self.theta[i]), (values - values.min()) / span
             mean = p @ share
-            error = norms((p * (share - mean)) @ mdp.phi(h, s, a), self.matrix[i])
+            centred, weights = mdp.phi(h, s, a) - p @ mdp.phi(h, s, a), p * (share - mean)
+            error, scale = norms(weights @ centred, self.matrix[i]), mean * (1 - mean)
+            slope = weights @ centred / scale
+            curvature = (centred.T * weights) @ centred / scale
+            curvature -= (1 - 2 * mean) * np.outer(slope, slope)
             samples = p @ (share - mean) ** 2 / error**2
-            radius = (self.radius**2 + np.log(1 + self.episode / (32 * samples))) ** 0.5
-            raised = expit(logit(mean) + radius * error / (mean * (1 - mean)))
+            uses = np.clip(mdp.shared * mdp.H * mdp.A / len(self.blocks), 1, mdp.H)
+            radius = (
+                self.radius**2 + np.log(uses * (1 + self.episode / 3 / samples) ** 0.5)
+            ) ** 0.5
+            block = next(x for x in self.blocks if np.isin(np.flatnonzero(slope), x).all())
+            root = np.linalg.cholesky(self.matrix[i][np.ix_(block, block)])
+            axis = np.linalg.inv(root)[self.episode % len(block)]
+            bend = axis @ curvature[np.ix_(block, block)] @ axis
+            raised = expit(logit(mean) + max(radius * error / scale, radius**2 / 2 * bend))
             fading[h, s, a] = span * (raised - mean) * (1 - (samples / (samples + 1)) ** 0.5)
             return values.min() + span * raised
 

@@ -1,0 +1,139 @@
+"""Environments whose learner believes in another model than the one that holds."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mnljax import validation
+from mnljax.envs.arrays import checked_features
+from mnljax.envs.assembly import feature_fields
+from mnljax.envs.blocks import find_blocks
+from mnljax.envs.finite import FiniteDynamics, FiniteEnv
+from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
+from mnljax.kernels.axes import take
+from mnljax.models import FactoredModel, FiniteModel, Model, Trajectory
+from mnljax.pytree import Node
+
+
+class MisspecifiedDynamics(Node):
+    """Samples and values are the truth's. Outcomes are reported in the learner's numbering."""
+
+    model: Model
+    truth: FiniteDynamics | LinearDynamics
+    renumbered: Array | None
+
+    @property
+    def optimal_value(self) -> Array:
+        return self.truth.optimal_value
+
+    def regret(self, policy: Any) -> Array:
+        return self.truth.regret(policy)
+
+    def value(self, policy: Any) -> Array:
+        return self.truth.value(policy)
+
+    def rollout(self, key: Array, policy: Any) -> Trajectory:
+        played = self.truth.rollout(key, policy)
+        if self.renumbered is None or not isinstance(self.model, FiniteModel):
+            return played
+        own = self.model.along(self.renumbered, self.model.pairs(played))
+        return played.replace(outcomes=take(own, played.outcomes))
+
+
+class Misspecified(Node):
+    """An environment, `truth`, as a learner with another `model` meets it."""
+
+    model: Any
+    truth: FiniteEnv | LinearQuadraticEnv
+    renumbered: Array | None  # [U, T, N], the learner's index of each true outcome, if it differs
+
+    @property
+    def bound(self) -> Array:
+        return self.model.bound / getattr(self.model, "feature_scale", 1)
+
+    def dynamics(self) -> MisspecifiedDynamics:
+        return MisspecifiedDynamics(self.model, self.truth.dynamics(), self.renumbered)
+
+    def checked_policy(self, policy: Any) -> Any:
+        return self.truth.checked_policy(policy)
+
+
+def truth_of(env: Any) -> Any:
+    """An environment, or its dynamics, without any other model that a learner has of it."""
+    return getattr(env, "truth", env)
+
+
+def misspecified(truth: Any, model: Any) -> Misspecified:
+    """`truth`, played by learners that are given `model`, for `run` and `sweep`.
+
+    The model may be wrong about anything but the states, actions and horizon. It must allow every
+    transition that can happen; outcomes are matched by their index, or else by their next state.
+    Regret is measured in `truth`.
+    """
+    truth, model = truth_of(truth), getattr(model, "model", model)
+    if not isinstance(truth, FiniteEnv | LinearQuadraticEnv) or not isinstance(model, Model):
+        raise ValueError("pass an environment, then a model such as other_env.model")
+    true: Any = truth.model
+    for name in ("kind", "horizon", "states", "actions", "state_dim", "action_dim"):
+        if getattr(true, name, None) != getattr(model, name, None):
+            found = getattr(model, name), getattr(true, name)
+            raise ValueError(f"model has {name} {found[0]}, and truth {found[1]}; they must agree")
+    if isinstance(model, FactoredModel):
+        _require_same_factors(true, model)
+    renumbered = _renumbered(true, model) if isinstance(model, FiniteModel) else None
+    return Misspecified(model, truth, renumbered)
+
+
+def _require_same_factors(true: FactoredModel, model: FactoredModel) -> None:
+    if true.structure.sizes != model.structure.sizes:
+        raise ValueError(f"model has factors of sizes {model.structure.sizes}; use those of truth")
+    states, actions = jnp.indices((true.states, true.actions))
+    real, allowed = (x.mask[:, 0, x.choices(states, actions)] for x in (true, model))
+    fix = "rules out a transition of this state and action that truth can make; allow it"
+    validation.require("model", (allowed | ~real).all(axis=(0, 1)), states, fix)
+
+
+def _renumbered(true: FiniteModel, model: FiniteModel) -> Array | None:
+    xp = validation.array_module(true.offsets, true.successors, model.offsets, model.successors)
+    real, listed = true.next_states, model.next_states
+    if xp is np and true.outcomes == model.outcomes and ((real == listed) | (real < 0)).all():
+        return None
+    matches = real[..., None] == listed[..., None, :]
+    in_place = matches & np.eye(true.outcomes, model.outcomes, dtype=bool)
+    matches = xp.where(in_place.any(axis=-1, keepdims=True), in_place, matches)
+    real, found = xp.broadcast_arrays(real, xp.where(real < 0, 1, matches.sum(axis=-1)))
+    fix = "(stage, state, action, outcome) leads to state {}, for which model has "
+    validation.require("truth", found > 0, real, fix + "no outcome; give it one")
+    validation.require("truth", found == 1, real, fix + "several outcomes; list both alike")
+    by_pair = matches.argmax(axis=-1).reshape(len(matches), -1, true.outcomes)
+    return jnp.asarray(xp.moveaxis(by_pair, -1, 0), jnp.int32)
+
+
+def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | None = None) -> Any:
+    """A finite model with other features. Given an environment, that model as its learner's.
+
+    Args:
+        features: [S, A, U, d] or [H, S, A, U, d], for the outcomes in `model.next_states`.
+        bound: the B that learners are told.
+        shared: whether learners take θ to be the same at all stages; by default as before.
+    """
+    model = getattr(problem, "model", problem)
+    if not isinstance(model, FiniteModel):
+        raise ValueError("with_features takes a finite model or environment")
+    xp = validation.array_module(model.offsets)
+    mask = model.by_state(xp.asarray(model.offsets)) > -np.inf
+    features = checked_features(features, mask[0] if len(mask) == 1 else mask, model.horizon)
+    changed = model.replace(
+        **_fields(find_blocks(features), validation.number("bound", bound)),
+        dim=features.shape[-1],
+        shared=model.shared if shared is None else validation.flag("shared", shared),
+    )
+    if problem is model:
+        return changed
+    return Misspecified(changed, truth_of(problem), getattr(problem, "renumbered", None))
+
+
+_fields = jax.jit(feature_fields)

@@ -1,0 +1,106 @@
+"""Feeding an agent logged episodes."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from mnljax.agents.base import Agent, as_agent, checked_for
+from mnljax.kernels.runs import across_runs, handles_runs
+from mnljax.kernels.scan import lean_scan
+from mnljax.models import FiniteModel, Model, Trajectory
+from mnljax.models.logs import require_model
+from mnljax.planning import Plan
+from mnljax.pytree import Node
+
+
+class Replay(Node):
+    """What `replay` returns: the agent's last `state`, and each episode's `loss`."""
+
+    state: Any  # the agent's state after the last episode
+    loss: Array | None  # [K], −log p of each episode's outcomes under the estimate before it
+
+
+def replay(agent: Agent, model: Model, episodes: Trajectory, *, state: Any = None) -> Replay:
+    """Update an agent on a batch of episodes, in order. Works under `jit`, `vmap` and `grad`.
+
+    `episodes` come from `logged`, or from `rollout` under `vmap`. The result has a `loss` if the
+    model is finite and the agent estimates θ.
+    """
+    agent = as_agent("agent", agent)
+    return _replay(agent, model, _checked(agent, model, episodes), state)
+
+
+def _checked(agent: Agent, model: Model, episodes: Trajectory) -> Trajectory:
+    require_model(model)
+    agent.check(model)
+    return checked_for(agent, model, episodes)
+
+
+@jax.jit
+def _replay(agent: Agent, model: Model, episodes: Trajectory, state: Any) -> Replay:
+    def step(state: Any, episode: Trajectory) -> tuple[Any, Array | None]:
+        theta, loss = agent.stored_estimate(model, state), None
+        if theta is not None and isinstance(model, FiniteModel):
+            loss = episode.where_observed(model.observe(episode).loss(theta)).sum()
+        return agent.update(model, state, episode), loss
+
+    state, losses = lean_scan(step, agent.init(model) if state is None else state, episodes)
+    return Replay(agent.settled(model, state), losses)
+
+
+class WarmStarted(Agent):
+    """An agent whose first state is the one after some logged episodes."""
+
+    agent: Agent
+    episodes: Trajectory
+
+    @property
+    def certifies(self) -> bool:
+        return self.agent.certifies
+
+    @property
+    def takes_pieces(self) -> bool:
+        return self.agent.takes_pieces
+
+    def __repr__(self) -> str:
+        return f"WarmStarted({self.agent!r}, {len(self.episodes.actions)} episodes)"
+
+    def check(self, model: Model) -> None:
+        _checked(self.agent, model, self.episodes)
+
+    def init(self, model: Model) -> Any:
+        return replay(self.agent, model, self.episodes).state
+
+    @handles_runs
+    def plan(self, key: Array, model: Model, state: Any) -> Plan:
+        return across_runs(self.agent.plan, model.batch_rank)(key, model, state)
+
+    @handles_runs
+    def update(self, model: Model, state: Any, trajectory: Trajectory) -> Any:
+        return across_runs(self.agent.update, model.batch_rank)(model, state, trajectory)
+
+    @handles_runs
+    def diagnose(self, key: Array, model: Model, state: Any, truth: Array) -> dict[str, Array]:
+        return across_runs(self.agent.diagnose, model.batch_rank)(key, model, state, truth)
+
+    def settled(self, model: Model, state: Any) -> Any:
+        return self.agent.settled(model, state)
+
+    def stored_estimate(self, model: Model, state: Any) -> Array | None:
+        return self.agent.stored_estimate(model, state)
+
+    def constants(self, model: Model, episode: Any = 1) -> dict[str, Array]:
+        return self.agent.constants(model, episode + len(self.episodes.actions))
+
+    def working_size(self, model: Model) -> int:
+        return self.agent.working_size(model)
+
+    def vectorises_alone(self, model: Model) -> bool:
+        return self.agent.vectorises_alone(model)
+
+
+def warm_start(agent: Agent, model: Model, episodes: Trajectory) -> Agent:
+    """The agent as it is after these episodes, for `run`, `sweep` or your own loop."""
+    agent = as_agent("agent", agent)
+    return WarmStarted(agent, _checked(agent, model, episodes))
