@@ -18,7 +18,7 @@ from benchmarks.contestants import COSTLY, EPISODES, LEAST_REGRET, with_defaults
 from benchmarks.reporting import cell, interval, print_setup, print_table
 from mnljax.analysis.summary import mean_interval
 
-BASELINE = "logit_ucb"
+BASELINE = "logit_ucb, default"
 SEEDS, FEWER_SEEDS = 128, {COSTLY: 4, "exp_ucrl": 4, "exp_psrl": 16, "psrl": 32}
 
 

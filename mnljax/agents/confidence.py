@@ -48,6 +48,7 @@ class EllipsoidRegion(Node):
     metric: Array  # [b, b, G, T]
     radius: Array
     episode: Array  # the one that it is for, counted from 1
+    ridge: Array | None = None  # [b, G, T], the diagonal that the metric began as, if it is kept
 
     def pairs(self, model: FiniteModel) -> Pair:
         """Every pair at once: each leaf is a [..., T, N] table."""
@@ -80,7 +81,8 @@ class _EllipsoidSet(ConfidenceSet):
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> EllipsoidRegion:
         metric = getattr(estimator, self.reads)(model, state)
         episode = state.episodes + 1
-        return EllipsoidRegion(state.theta, metric, resolve(self.radius, model, episode), episode)
+        radius, ridge = resolve(self.radius, model, episode), getattr(state, "ridge", None)
+        return EllipsoidRegion(state.theta, metric, radius, episode, ridge)
 
 
 class Ellipsoid(_EllipsoidSet):

@@ -9,16 +9,23 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, Pair
-from mnljax.kernels.axes import choose, computed_once, dot, extremes, largest, take, total
+from mnljax.kernels.axes import add_all, choose, computed_once, dot, extremes, largest, take, total
 from mnljax.kernels.counts import block_sums
 from mnljax.kernels.likelihood import anchored, mean_feature
-from mnljax.kernels.linalg import identity, matvec, safe_sqrt, squared_norm, whiten
+from mnljax.kernels.linalg import (
+    identity,
+    inverse_cholesky,
+    matvec,
+    safe_sqrt,
+    squared_norm,
+    whiten,
+)
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
 
-# The radius starts to grow once a pair has one effective sample for this many episodes. Tuned.
-_PATIENCE = 3
+# The tuned constants of `LogitShift`'s radius.
+_PATIENCE, _DOUBT, _MOSTLY_PRIOR = 3, 2, 0.6
 
 
 class StandardisedPrior(Node):
@@ -53,9 +60,11 @@ class LogitShift(Node):
     exact maximum over the ellipsoid. With more, the slope can vanish where m still depends on θ, so
     the rise is at least the second-order term along one axis of the ellipsoid; the axes take turns.
 
-    The error of m is worth some number n of samples. In episode k, β² = radius² +
-    `growth`·log(u·√(1 + k/3n)), which grows for an action that is neglected. u is the number of
-    steps in an episode that one block of θ can be expected to govern: the stakes of misjudging it.
+    In episode k, β² = radius² + `growth`·[log u + ½·log(1 + k/3n) + 2k·max(ρ − 0.6, 0)]:
+
+    - u counts the steps of an episode that one block of θ governs, the stakes of misjudging it;
+    - the error of m is worth n samples, so a neglected action is tried again;
+    - a share ρ of that error comes from the prior, axis by axis, so what is untested gets tried.
     """
 
     growth: Any
@@ -69,14 +78,19 @@ class LogitShift(Node):
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
         def raised(prepared: Any, shares: Array) -> tuple[Array, Array]:
             """The optimistic m, and how much of its rise one more sample would take away."""
-            pair, p, moves = prepared
+            pair, untried, p, moves = prepared
             mean, rest = computed_once(dot(p, shares)), computed_once(dot(p, 1 - shares))
             weighted = computed_once(p * (shares - mean))
             slope = computed_once(mean_feature(weighted, pair.features))
-            error = computed_once(squared_norm(whiten(pair.whitener, slope[None]))[0])
+            whitened = whiten(pair.whitener, slope[None])
+            error = computed_once(squared_norm(whitened)[0])
+            prior_error = add_all(untried[j] * (x * x) for j, x in enumerate(whitened))[0]
+            from_prior = 1 - _ratio(error - prior_error, error)  # 1 with no slope
             per_sample = _ratio(error, dot(weighted, shares - mean))
-            neglect = jnp.log1p(per_sample * (region.episode / _PATIENCE)) / 2
-            squared = pair.radius**2 + self.growth * (math.log(_uses(model)) + neglect)
+            neglect = jnp.log(1 + per_sample * (region.episode / _PATIENCE)) / 2
+            untested = _DOUBT * region.episode * jnp.maximum(from_prior - _MOSTLY_PRIOR, 0)
+            growth = self.growth * (math.log(_uses(model)) + neglect + untested)
+            squared = computed_once(pair.radius**2 + growth)
             along = dot(weighted, moves)
             bend = dot(weighted, jnp.square(moves - dot(p, moves)))
             bend -= (rest - mean) * _ratio(along * along, mean * rest)
@@ -87,9 +101,10 @@ class LogitShift(Node):
         # With two outcomes only their order matters, so one answer for each serves all stages.
         tabulated = model.outcomes == 2 and model.count_shape[1] == 1
 
-        def prepare(pair: Pair) -> Any:
+        def prepare(tables: tuple[Pair, Array]) -> Any:
+            pair, untried = tables
             moves = matvec(pair.features, take(pair.whitener, region.episode % len(pair.theta)))
-            prepared = pair, computed_once(pair.probabilities), moves
+            prepared = pair, computed_once(untried), computed_once(pair.probabilities), moves
             if not tabulated:
                 return pair.offsets, prepared
             orders = identity(2, pair.radius.ndim).astype(float)
@@ -106,7 +121,11 @@ class LogitShift(Node):
                 high, fading = raised(prepared, shares)
             return worst + (best - worst) * high, (best - worst) * fading if model.shared else None
 
-        solution = planning.backward_induction(model, backup, region.pairs(model), prepare=prepare)
+        ridge = jnp.zeros_like(region.theta) if region.ridge is None else region.ridge
+        # The prior's share of the variance along each axis of the ellipsoid.
+        untried = matvec(jnp.square(inverse_cholesky(region.metric)), ridge)
+        tables = region.pairs(model), model.per_pair(untried)
+        solution = planning.backward_induction(model, backup, tables, prepare=prepare)
         return _with_near_ties(model, solution) if model.shared else solution
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.settings import Setting, resolve
-from mnljax.kernels.linalg import identity
+from mnljax.kernels.linalg import diagonal, identity
 from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
@@ -20,6 +20,7 @@ class OnlineEstimate(Node):
 
     iterate: Iterate  # its last axis is T, one estimate per stage or one for all
     episodes: Array  # how many have been seen
+    ridge: Array | None = None  # [b, G, T], the prior's precision, in a `LaplaceFilter`
 
     @property
     def theta(self) -> Array:
@@ -48,7 +49,8 @@ class OnlineEstimator(Node):
     ) -> OnlineEstimate:
         seen = model.observe(trajectory)
         if not model.shared:
-            return OnlineEstimate(self.step(model, state.iterate, seen), state.episodes + 1)
+            iterate = self.step(model, state.iterate, seen)
+            return state.replace(iterate=iterate, episodes=state.episodes + 1)
 
         # One parameter takes the episode's H steps in order, each as a batch of one stage.
         axis = -1 - model.batch_rank
@@ -56,7 +58,7 @@ class OnlineEstimator(Node):
         iterate, _ = jax.lax.scan(
             lambda iterate, one: (self.step(model, iterate, one), None), state.iterate, steps
         )
-        return OnlineEstimate(iterate, state.episodes + 1)
+        return state.replace(iterate=iterate, episodes=state.episodes + 1)
 
     def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
         return {
@@ -77,6 +79,10 @@ class OnlineMirrorDescent(OnlineEstimator):
 
 class LaplaceFilter(OnlineEstimator):
     """Mirror descent with no ball. At η = 1 it is the extended Kalman filter for θ ~ N(0, 1/λ)."""
+
+    def init(self, model: FiniteModel) -> OnlineEstimate:
+        first = super().init(model)
+        return first.replace(ridge=diagonal(first.iterate.hessian))
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         return mirror_step(iterate, seen, resolve(self.step_size, model), None)

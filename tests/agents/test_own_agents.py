@@ -54,12 +54,14 @@ def bandit(features, theta, prizes, sure, **others):
     )
 
 
-def test_logit_ucb_tries_arms_with_no_slope_or_beside_huge_features():
+def test_logit_ucb_tries_arms_that_its_prior_or_slope_would_rule_out():
     line, nothing = np.array([[-1], [0], [1]]), [0, 0, 0]
     symmetric = bandit([line, line], [3], [[1, 0, 1], nothing], 0.8)
     dwarfed = bandit([line, 100 * line], [3], [[0, 0, 1], nothing], 0.7)
-    for env in symmetric, dwarfed:
-        assert mj.run(KEY, env, mj.agents.logit_ucb(), 300).regret.sum() < 5
+    rare = np.broadcast_to([0, 0, -4], (1, 3, 3))
+    unlikely = bandit([line, line], [5], [[0, 0, 1], nothing], 0.5, offsets=rare)
+    for env in symmetric, dwarfed, unlikely:
+        assert mj.run(KEY, env, mj.agents.logit_ucb(), 1000).regret[500:].sum() < 5
 
 
 def test_collinear_features_outlast_the_ridge_and_nan_is_not_hidden():

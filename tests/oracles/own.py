@@ -19,6 +19,7 @@ class LogitLearner(OnlineLearner):
             load = np.where(load > 1e-20, load, 1)
             typical = np.quantile((spread / load)[used.any(axis=1)].sum(1), 0.5, method="lower")
             self.matrix[i] = np.diag(load) * min(4 * typical, 1) / logit_scale**2
+        self.prior = self.matrix.copy()
 
     def update(self, trajectory):
         super().update(trajectory)
@@ -48,6 +49,10 @@ class LogitLearner(OnlineLearner):
             root = np.linalg.cholesky(self.matrix[i][np.ix_(block, block)])
             axis = np.linalg.inv(root)[self.episode % len(block)]
             bend = axis @ curvature[np.ix_(block, block)] @ axis
+            whitener = np.linalg.inv(root)
+            untried = whitener**2 @ np.diag(self.prior[i])[block]
+            from_prior = untried @ (whitener @ (weights @ centred)[block]) ** 2 / error**2
+            radius = (radius**2 + 2 * self.episode * max(from_prior - 0.6, 0)) ** 0.5
             raised = expit(logit(mean) + max(radius * error / scale, radius**2 / 2 * bend))
             fading[h, s, a] = span * (raised - mean) * (1 - (samples / (samples + 1)) ** 0.5)
             return values.min() + span * raised
