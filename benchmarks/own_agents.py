@@ -35,7 +35,7 @@ def stuck() -> None:
 
 
 def losses() -> None:
-    """Kinds of instance that had no part in designing or tuning any agent."""
+    """Kinds of instance that no agent was tuned on."""
     envs = {
         "random, gentle (‖θ‖ = 0.5)": mj.envs.random_mnl(OTHER_KEY, norm=0.5),
         "random, sharp (‖θ‖ = 20)": mj.envs.random_mnl(OTHER_KEY, norm=20),
