@@ -70,7 +70,7 @@ def run(
         given = {
             name: validation.count(f"--{name}", n) for name, n in counts.items() if n is not None
         }
-        loaded = files.load_experiment(experiment or files.BUILTIN, **given)
+        loaded = files.load_experiment(experiment, **given)
         found = run_experiment(loaded, out, shard=part, overwrite=overwrite)
         if found is None:
             typer.echo(f"This shard is done. The last to finish writes {out / results.FILE}.")

@@ -54,7 +54,9 @@ def test_shards_then_a_report_on_a_linear_system(tmp_path):
 def test_list_shows_every_agent_with_its_parameters():
     printed = mnljax("list").stdout
     assert all(
-        f"  {name}(" in printed for name in mj.agents.__all__ if name.islower() and name != "theory"
+        f"  {name}(" in printed
+        for name in mj.agents.__all__
+        if name.islower() and name not in ("theory", "takes_pieces")
     )
     assert "sysadmin(machines=6, horizon=10, bound=auto)" in printed
 

@@ -33,9 +33,12 @@ _IMPORTERS = {
 }
 
 
-def load_experiment(path: str | Path = BUILTIN, **overrides: Any) -> Experiment:
-    """The experiment in a TOML file. `overrides`, such as `seeds=8`, replace top-level values."""
-    document = Document(Path(path))
+def load_experiment(path: str | Path | None = None, **overrides: Any) -> Experiment:
+    """The experiment in a TOML file, or the built-in one.
+
+    `overrides`, such as `seeds=8`, replace top-level values.
+    """
+    document = Document(BUILTIN if path is None else Path(path))
     _require_known(document, (), _TOP_LEVEL)
     top = document.root | overrides
     for name in ("seeds", "episodes", "agents"):

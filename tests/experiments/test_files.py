@@ -104,7 +104,7 @@ def test_a_file_as_people_save_it_means_the_same(load, chosen):
         (
             "random_mnl",
             "zzz",
-            "line 5, env.name: unknown environment 'zzz'; the choices are blind_river,",
+            "line 5, env.name: unknown environment 'zzz'; the choices are assortment,",
         ),
         (
             "[agents.online]",
