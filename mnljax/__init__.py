@@ -2,6 +2,7 @@
 
 from mnljax import agents, analysis, envs, interop, kernels, models, planning
 from mnljax.analysis import plot, summary
+from mnljax.caching import keep_compiled
 from mnljax.conformance import check_agent, check_env
 from mnljax.experiments import (
     Experiment,
@@ -34,6 +35,7 @@ __all__ = [
     "fit",
     "grid",
     "interop",
+    "keep_compiled",
     "kernels",
     "learn_features",
     "load_experiment",

@@ -1,6 +1,13 @@
-"""`python -m mnljax`."""
+"""`mnljax` and `python -m mnljax`."""
 
+from mnljax.caching import keep_compiled
 from mnljax.cli import app
 
-if __name__ == "__main__":
+
+def main() -> None:
+    keep_compiled()
     app(prog_name="mnljax")
+
+
+if __name__ == "__main__":
+    main()

@@ -12,11 +12,14 @@ from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import Wanted, measure, wanted
 from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, truth_of
-from mnljax.kernels.runs import across_runs, per_key
+from mnljax.kernels.axes import positions
+from mnljax.kernels.mapping import with_runs_last
+from mnljax.kernels.runs import across_runs, for_each_run, per_key
 from mnljax.kernels.scan import kept, lean_scan
 from mnljax.models import Trajectory
 from mnljax.planning import optimal_plan
 from mnljax.pytree import Node
+from mnljax.tiling import compiler_options, widest_mapped
 
 
 class Run(Node):
@@ -76,7 +79,10 @@ def run(
     agent = as_agent("agent", agent)
     agent.check(env.model)
     asked = wanted(diagnostics, [env], [agent])
-    return _run(validation.random_key(key), env, agent, state, first_episode, episodes, asked)
+    inputs = validation.random_key(key), env, agent, state, first_episode
+    # Only an outermost `jit` may have options. Under `jit`, any new array is traced.
+    nested = validation.is_traced(inputs, jnp.arange(1) + 1)
+    return (_nested_run if nested else _outermost_run)(*inputs, episodes, asked)
 
 
 def play(
@@ -88,16 +94,17 @@ def play(
     face the same draws.
     """
     model = dynamics.model
-    agent_key, env_key = per_key(
-        lambda key: tuple(jax.random.split(jax.random.fold_in(key, episode))), key
-    )
+    fold_in = jax.vmap(jax.random.fold_in) if key.ndim else jax.random.fold_in
+    own = fold_in(key, jnp.broadcast_to(episode, key.shape))
+    agent_key, env_key = per_key(lambda key: tuple(jax.random.split(key)), own)
     plan = across_runs(agent.plan, model.batch_rank)(agent_key, model, state)
     trajectory = kept(dynamics.rollout(env_key, plan.policy))  # so a gradient need not plan again
     record = measure(asked, agent_key, dynamics, agent, state, plan)
     if agent.certifies:
         record["certificate"] = plan.certificate
     state = across_runs(agent.update, model.batch_rank)(model, state, trajectory)
-    return state, record | {"regret": dynamics.regret(plan.policy)}
+    record["regret"] = dynamics.regret(plan.policy)
+    return for_each_run((state, record), len(key)) if key.ndim else (state, record)
 
 
 @jax.jit
@@ -110,7 +117,6 @@ def _rollout(key: Array, env: Env, policy: Any) -> Trajectory:
     return env.dynamics().rollout(key, policy)
 
 
-@partial(jax.jit, static_argnames=("episodes", "asked"))
 def _run(
     key: Array,
     env: Env,
@@ -121,6 +127,27 @@ def _run(
     asked: Wanted,
 ) -> Run:
     state = agent.init(env.model) if state is None else state
-    numbers = first_episode + jnp.arange(episodes)
-    state, record = lean_scan(partial(play, key, env.dynamics(), agent, asked), state, numbers)
+    widest = widest_mapped(env.model, agent)
+    inputs = key, env.dynamics(), agent, state, first_episode
+    state, record = with_runs_last(partial(_play_all, episodes, asked), widest, *inputs)
     return Run(record.pop("regret"), state, record)
+
+
+_compiled = partial(jax.jit, _run, static_argnames=("episodes", "asked"))
+_nested_run, _outermost_run = _compiled(), _compiled(compiler_options=compiler_options(alone=True))
+
+
+def _play_all(
+    episodes: int,
+    asked: Wanted,
+    key: Array,
+    dynamics: Dynamics,
+    agent: Agent,
+    state: Any,
+    first_episode: Array,
+) -> tuple[Any, dict[str, Array]]:
+    if key.ndim:
+        leaves = jax.tree.leaves((key, dynamics, agent, state, first_episode))
+        key, state = for_each_run((key, state), max(leaf.shape[-1] for leaf in leaves))
+    numbers = first_episode + positions(episodes, key.ndim)
+    return lean_scan(partial(play, key, dynamics, agent, asked), state, numbers)

@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from mnljax import memory
 
+# Several test processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # Compiling is most of the tests' time, and these flags halve it. Subprocesses keep the defaults.
 if jax.__version_info__ < (0, 11):
     quick = " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
@@ -42,3 +45,10 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_program_cache(tmp_path_factory):
+    """Commands that the tests start keep their compiled programs here, not in the user's cache."""
+    with mock.patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=str(tmp_path_factory.mktemp("jax"))):
+        yield

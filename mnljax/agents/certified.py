@@ -10,7 +10,7 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.mle import MaximumLikelihood
-from mnljax.kernels.axes import dot, largest, total
+from mnljax.kernels.axes import choose, dot, largest, total
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.intervals import Intervals, frequency_intervals
 from mnljax.kernels.likelihood_set import likelihood_ellipsoid
@@ -66,13 +66,15 @@ class AnytimeIntervals(Node):
         own, empty = Intervals(*(model.along(x, pairs) for x in state.intervals)).narrowed(own)
         visited = slice(None), *model.cells(counts, pairs)
         intervals = jax.tree.map(lambda table, x: table.at[visited].set(x), state.intervals, own)
-        due = (state.episodes % self.refit == 0).all()
+        due = state.episodes % self.refit == 0
         refuted = state.refuted | empty.any(axis=0)
         state = state.replace(
             counts=counts, intervals=intervals, refuted=refuted, episodes=state.episodes + 1
         )
         # A loop of no or one turn, since `lax.cond` would copy the state in every episode.
-        return jax.lax.fori_loop(0, due.astype(int), lambda _, x: self._refitted(model, x), state)
+        return jax.lax.fori_loop(
+            0, due.any().astype(int), lambda _, x: choose(due, self._refitted(model, x), x), state
+        )
 
     def settled(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
         """Intervals from the final counts alone. Those on the way need rows in time order."""

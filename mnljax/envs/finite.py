@@ -20,11 +20,16 @@ class FiniteDynamics(Node):
     """An environment's tables, computed once for all episodes. Policies are [H, S, A]."""
 
     model: LogitModel
-    probabilities: Array  # [U, T, N]
+    by_stage: Array  # [T, U, N], the outcome probabilities as each episode reads them
     gaps: Array  # [H, N], V* − Q* in stored units
     optimal_value: Array  # in the user's units
     optimal_q: Array  # [H, N], in the user's units
     parameter: Array  # [b, G, T]
+
+    @property
+    def probabilities(self) -> Array:
+        """[U, T, N]"""
+        return self.by_stage.swapaxes(0, 1)
 
     def regret(self, policy: Array) -> Array:
         """V* − V^π, as the expected sum of the gaps.
@@ -56,7 +61,7 @@ class FiniteDynamics(Node):
 
         stage_draws = draws[1:].reshape(model.horizon, -1, *key.shape)
         inputs = self._by_pair(policy), (self.probabilities, model.successors), stage_draws
-        _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs)
+        _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs, sparse=True)
         rewards = model.earned(partial(model.along, pairs=pairs), outcomes)
         return Trajectory(jnp.concatenate([first[None], states]), actions, outcomes, rewards)
 
@@ -114,9 +119,8 @@ class FiniteEnv(Node):
         values = largest(model.by_action(q))
         gaps = jnp.repeat(values, model.actions, axis=1) - q
         optimal_value = dot(model.initial, model.user_values(values)[0])
-        return FiniteDynamics(
-            self.model, probabilities, gaps, optimal_value, model.user_values(q), self.parameter
-        )
+        by_stage, optimal_q = probabilities.swapaxes(0, 1), model.user_values(q)
+        return FiniteDynamics(self.model, by_stage, gaps, optimal_value, optimal_q, self.parameter)
 
     def checked_policy(self, policy: Any) -> Any:
         """A user's policy as an array, or a `ValueError`."""

@@ -1,7 +1,6 @@
 """How a sweep's runs are divided among processes, devices and tiles."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,12 +11,8 @@ import numpy as np
 from mnljax import memory
 from mnljax.agents import Agent
 from mnljax.envs import Env
-from mnljax.experiments.tiles import MOST_CHUNK_EPISODES
-
-# A CPU tile is as wide as keeps one stage's tables in a core's own cache.
-_CACHED_NUMBERS = 2**15
-_NARROWEST_CPU_TILE, _WIDEST_CPU_TILE = 16, 128
-_CPU_TILE_BYTES = 2**29
+from mnljax.kernels.runs import VECTOR
+from mnljax.tiling import cores, cpu_width, tile_bytes
 
 
 class Tile(NamedTuple):
@@ -58,8 +53,7 @@ def workers(devices: Sequence[Any]) -> list[Any]:
     """The device of each thread. One thread per core keeps a CPU busy; one feeds an accelerator."""
     if devices[0].platform != "cpu":
         return list(devices)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+    return [devices[i % len(devices)] for i in range(max(cores(), len(devices)))]
 
 
 def tiles(
@@ -89,7 +83,7 @@ def tiles(
                 envs[group[0]], agent, math.ceil(runs / shards / len(threads)), threads[0]
             )
             # Runs of one instance share its tables, which is worth narrower tiles and idle lanes.
-            while on_cpu and wide > _NARROWEST_CPU_TILE and len(group) > 1 and len(seeds) >= 8:
+            while on_cpu and wide > VECTOR and len(group) > 1 and len(seeds) >= 8:
                 if _padded(len(seeds), wide) <= 1.5 * len(seeds):
                     break
                 wide //= 2
@@ -99,13 +93,6 @@ def tiles(
             for start in range(0, len(rows), wide):
                 part = slice(start, start + wide)
                 yield Tile(members[rows[part]], seeds[columns[part]], wide, shared)
-
-
-def tile_bytes(env: Env, agent: Agent, width: int) -> int:
-    """A generous estimate of what a tile needs on its device."""
-    records = 2 * MOST_CHUNK_EPISODES  # the rows that one chunk of episodes returns
-    numbers = env.model.run_size + agent.working_size(env.model) + records
-    return width * env.model.initial.dtype.itemsize * numbers
 
 
 def device_bytes(device: Any) -> int:
@@ -118,18 +105,7 @@ def _padded(count: int, multiple: int) -> int:
 
 def _width(env: Env, agent: Agent, runs: int, device: Any) -> int:
     """For a thread that has `runs` to play."""
-    if device.platform != "cpu":
-        fitting = max(device_bytes(device) // 2 // tile_bytes(env, agent, 1), 1)
-        return math.ceil(runs / math.ceil(runs / fitting))
-    if agent.vectorises_alone(env.model):
-        return 1
-    cached = _CACHED_NUMBERS // env.model.stage_size
-    width = min(
-        int(np.clip(cached, _NARROWEST_CPU_TILE, _WIDEST_CPU_TILE)),
-        _CPU_TILE_BYTES // tile_bytes(env, agent, 1),
-        runs,
-    )
-    # With too few runs to fill a vector, each runs alone and XLA vectorises over its states.
-    if width < _NARROWEST_CPU_TILE // 2:
-        return 1
-    return max(2 ** int(math.log2(width)), _NARROWEST_CPU_TILE)
+    if device.platform == "cpu":
+        return cpu_width(env.model, agent, runs)
+    fitting = max(device_bytes(device) // 2 // tile_bytes(env.model, agent, 1), 1)
+    return math.ceil(runs / math.ceil(runs / fitting))

@@ -12,6 +12,7 @@ from mnljax.experiments import layout
 from mnljax.experiments.checkpoints import Saved
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.workers import Job
+from mnljax.tiling import tile_bytes
 
 
 def jobs(
@@ -44,8 +45,7 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
     """As many of the threads as memory allows, or a `ValueError` if not even one fits."""
     kinds = {(job.fingerprint, job.tile.instances[0], job.tile.width): job for job in todo}.values()
     needs = (
-        layout.tile_bytes(experiment.envs[j.tile.instances[0]], j.agent, j.tile.width)
-        for j in kinds
+        tile_bytes(experiment.envs[j.tile.instances[0]].model, j.agent, j.tile.width) for j in kinds
     )
     need, left = max(needs, default=1), layout.device_bytes(threads[0])
     fix = "use a smaller problem or batch_size, or more memory"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -13,16 +13,15 @@ from jax import Array
 from mnljax.agents import Agent
 from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env
-from mnljax.kernels.runs import across_runs, per_run
+from mnljax.kernels.runs import across_runs, for_each_run, per_run
 from mnljax.simulation import play
+from mnljax.tiling import MOST_CHUNK_EPISODES, compiler_options
 
 # A chunk of episodes is one call, of about this long, between which a sweep reports and can stop.
 CHUNK_SECONDS = 0.25
-MOST_CHUNK_EPISODES = 512
 
 # These affect CPUs only.
-COMPILER_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
+_SWEEP_OPTIONS = {
     # Approximate square roots differ between vector widths, so results would depend on the tile.
     "xla_cpu_enable_platform_dependent_math": False,
     # Tiles already occupy every core.
@@ -52,16 +51,17 @@ def begin(
     """The runs' keys and first states."""
     keys = jax.vmap(run_key, (None, 0, 0))(key, instances, seeds)
     state = across_runs(agent.init, 1)(dynamics.model)
-    return keys, jax.tree.map(partial(_for_each_run, runs=len(keys)), state)
+    return keys, for_each_run(state, len(keys))
 
 
-def _for_each_run(leaf: Array, runs: int) -> Array:
-    # The cast drops a weak type, which would compile the second chunk anew.
-    return jnp.broadcast_to(leaf, (*leaf.shape[:-1], runs)).astype(leaf.dtype)
+@cache
+def advance(alone: bool) -> Callable:
+    """`_advance` compiled, for tiles of one run or of several."""
+    options = compiler_options(alone) | _SWEEP_OPTIONS
+    return jax.jit(_advance, static_argnames="asked", compiler_options=options)
 
 
-@partial(jax.jit, static_argnames="asked", compiler_options=COMPILER_OPTIONS)
-def advance(
+def _advance(
     keys: Array,
     dynamics: Dynamics,
     agent: Agent,
@@ -74,7 +74,6 @@ def advance(
 
     def episode(index: Array, carry: Any) -> Any:
         state, record = play(keys, dynamics, agent, asked, carry[0], done + index + 1)
-        state = jax.tree.map(partial(_for_each_run, runs=len(keys)), state)
         return state, {name: rows.at[index].set(record[name]) for name, rows in carry[1].items()}
 
     once = partial(play, keys, dynamics, agent, asked, state, done)

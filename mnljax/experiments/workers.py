@@ -58,7 +58,7 @@ def play_jobs(
             prepared[device] = tile.sources, tiles.prepare(instances)
         dynamics, lanes = prepared[device][1], map(tile.lanes, (tile.instances, tile.seeds))
         keys, state = tiles.begin(experiment.key, *lanes, dynamics, agent)
-        play_more = partial(tiles.advance, keys, dynamics, agent, experiment.asked)
+        play_more = partial(tiles.advance(tile.width == 1), keys, dynamics, agent, experiment.asked)
         play_more(state, 0, 0)
         return play_more, state
 

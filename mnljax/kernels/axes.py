@@ -49,6 +49,15 @@ def unfused(looked_up: Any) -> Any:
     return jax.lax.optimization_barrier(looked_up)
 
 
+def copied_out(tables: Any) -> Any:
+    """One step's slices of a scan. Fused into a loop, a slice keeps it from being vectorised."""
+    if jax.__version_info__ >= (0, 11):
+        return unfused(tables)
+    return jax.tree.map(
+        lambda x: computed_once(x) if jnp.issubdtype(x.dtype, jnp.floating) else x, tables
+    )
+
+
 class _Slices(tuple):
     """An array's leading slices. JAX does not know this class, so it is one leaf of a pytree."""
 

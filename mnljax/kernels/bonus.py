@@ -3,29 +3,54 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mnljax.kernels.axes import as_floats, dot, max_over, sliced, sum_over
+from mnljax.kernels.axes import (
+    LONGEST_UNROLLED,
+    as_floats,
+    computed_once,
+    dot,
+    max_over,
+    sliced,
+    sum_over,
+    unfused,
+)
 from mnljax.kernels.likelihood import checked_inputs, softmax
-from mnljax.kernels.linalg import checked_metric, inverse_cholesky, safe_sqrt, squared_norm, whiten
+from mnljax.kernels.linalg import (
+    MOST_FUSED_LOADS,
+    checked_metric,
+    inverse_cholesky,
+    safe_sqrt,
+    squared_norm,
+    whiten,
+)
 
 LEMMA_3_WEIGHT = 5 / 2
 
 
+def _storing(coordinates: list[Array]) -> Callable[[Array], Array]:
+    """Stores a term if one loop over all the outcomes would read too much to be vectorised."""
+    count = len(coordinates[0])
+    fits = count <= LONGEST_UNROLLED and count * (len(coordinates) + 1) <= MOST_FUSED_LOADS
+    return jnp.asarray if fits else lambda x: unfused(computed_once(x))
+
+
 def mean_centred(size: Callable, probabilities: Array, coordinates: list[Array]) -> Array:
     """Σ_u p_u·size(x_u − E_p x), for vectors x_u given as a list of [U, ...] coordinates."""
-    means = [dot(probabilities, coordinate) for coordinate in coordinates]
+    kept = _storing(coordinates)
+    means = [kept(dot(probabilities, coordinate)) for coordinate in coordinates]
 
     def term(probability: Array, own: list[Array]) -> Array:
-        return probability * size([x - mean for x, mean in zip(own, means, strict=True)])
+        return kept(probability * size([x - mean for x, mean in zip(own, means, strict=True)]))
 
     return sum_over(term, probabilities, coordinates)
 
 
 def largest_squared_norm(whitened: list[Array]) -> Array:
     """max_u ‖φ_u‖²_{𝓗⁻¹}."""
-    return max_over(squared_norm, whitened)
+    return max_over(lambda own: _storing(whitened)(squared_norm(own)), whitened)
 
 
 def whitened_taylor_bonus(

@@ -16,9 +16,9 @@ from mnljax.kernels import likelihood
 from mnljax.kernels.axes import computed_once, extremes, sum_to, take, total
 from mnljax.kernels.linalg import identity, matvec, rounded_up, solved
 from mnljax.kernels.newton import MOST_STEPS, damped_newton
+from mnljax.kernels.runs import VECTOR
 
 _MOST_PAIRED_OUTCOMES = 8
-_VECTOR = 16  # with fewer runs than this, the pairs must stay the innermost axis
 _WIDEST_SUMMED = 8  # wider vectors repay the transposes that a matrix product needs
 
 
@@ -65,7 +65,9 @@ class Counts(NamedTuple):
     def arranged_for(self, theta: Array) -> tuple["Counts", Array]:
         """The data and θ, with the stages as a first batch axis where that saves transposes."""
         dense_by_stage = theta.shape[1] == 1 < theta.shape[2] and self.features.shape[2] == 1
-        if not dense_by_stage or math.prod(theta.shape[3:]) < _VECTOR:
+        if (
+            not dense_by_stage or math.prod(theta.shape[3:]) < VECTOR
+        ):  # then the pairs stay innermost
             return self, theta
 
         def moved(table: Array, stages: int) -> Array:
@@ -135,7 +137,7 @@ class Counts(NamedTuple):
 
         def improve(theta: Array) -> tuple[Array, Array]:
             p = data.probabilities(theta)
-            step = -solved(rounded_up(data.hessian(theta, p)), data.gradient(theta, p))
+            step = -solved(rounded_up(data.hessian(theta, p)), data.gradient(theta, p), minor=True)
             low, high = extremes(data.logits(step), data.offsets > -jnp.inf)
             return step, (high - low).max(axis=tuple(within_run))
 

@@ -39,7 +39,7 @@ class GradientSet(NamedTuple):
         change = data.summed(shift, data.features, theta)
         change += data.regularization * (theta - self.estimate)
         hessian = data.hessian(theta, p)
-        whitener = inverse_cholesky(hessian)
+        whitener = inverse_cholesky(hessian, minor=True)
         direction = solve(whitener, change)
         distance = jnp.sqrt(jnp.abs(block_dot(change, direction)))
 
@@ -53,7 +53,7 @@ class GradientSet(NamedTuple):
     def centre(self) -> Array:
         """The point of the ball nearest to the MLE in its Hessian's norm."""
         hessian = self.data.hessian(self.estimate, self.data.probabilities(self.estimate))
-        return project_blocks(self.estimate, hessian, self.bound * _AIM)
+        return project_blocks(self.estimate, hessian, self.bound * _AIM, minor=True)
 
 
 class Maximum(NamedTuple):
@@ -117,7 +117,7 @@ def _ascend(
         weights = jnp.where(count == 0, most, jnp.clip(multipliers, most / 50, most * 1e3))
         metric = weights[0] / radius * hessian + weights[1] / bound * identity(len(x), 3)
         metric += pair.spread(likelihood.covariance(down, pair.features), blocks)
-        root = inverse_cholesky(caution * metric)
+        root = inverse_cholesky(caution * metric, minor=True)
         normals = [matvec(root, normal), matvec(root, x / (_norm(x) + _TINY))]
         ascent = matvec(root, gradient)
         multipliers = _multipliers(

@@ -75,9 +75,9 @@ def likelihood_ellipsoid(
 def _trusted_whitener(metric: Array) -> tuple[Array, Array]:
     """The whitener of M + μI, and μ: 0, or M's rounding error where that rivals an eigenvalue."""
     error = ROUNDING_ULPS * jnp.finfo(metric.dtype).eps * diagonal(metric)
-    whitener = inverse_cholesky(metric)
+    whitener = inverse_cholesky(metric, minor=True)
     lift = jnp.where(dot(dot(whitener, whitener), error) < 0.02, 0, largest(error))
-    return inverse_cholesky(metric + identity(len(metric), lift.ndim) * lift), lift
+    return inverse_cholesky(metric + identity(len(metric), lift.ndim) * lift, minor=True), lift
 
 
 def _logit_rounding(data: Counts, centre: Array, p: Array) -> Array:

@@ -1,5 +1,6 @@
 """The nearest point of a Euclidean ball in a matrix norm: a trust-region problem."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,12 +22,12 @@ from mnljax.kernels.linalg import (
 _MOST_STEPS = 40
 
 
-def _shifted_whitener(metric: Array, multiplier: Array) -> Array:
-    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * multiplier)
+def _shifted_whitener(metric: Array, multiplier: Array, minor: bool) -> Array:
+    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * multiplier, minor)
 
 
-@jax.custom_jvp
-def _nearest(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _nearest(point: Array, metric: Array, bound: Array, minor: bool) -> tuple[Array, Array]:
     """The solution x and multiplier μ ≥ 0 of M(x − point) + μx = 0 with ‖x‖ ≤ bound.
 
     Newton's method on 1/‖x(μ)‖ = 1/bound rises to the root from μ = 0 (Moré and Sorensen 1983).
@@ -36,7 +37,7 @@ def _nearest(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
 
     def improve(carry: Any) -> Any:
         steps, searching, x, multiplier = carry
-        whitener = _shifted_whitener(metric, multiplier)
+        whitener = _shifted_whitener(metric, multiplier, minor)
         # Correcting the last x, instead of solving afresh, also removes its rounding error.
         new_x = x - solve(whitener, matvec(metric, x - point) + multiplier * x)
         whitened, squared = matvec(whitener, new_x), block_dot(new_x, new_x)
@@ -58,12 +59,12 @@ def _nearest(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
 
 @_nearest.defjvp
 def _nearest_jvp(
-    primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+    minor: bool, primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Differentiate the optimality conditions, not the search."""
-    x, multiplier = _nearest(*primals)
+    x, multiplier = _nearest(*primals, minor)
     active = multiplier > 0
-    whitener = _shifted_whitener(primals[1], multiplier)
+    whitener = _shifted_whitener(primals[1], multiplier, minor)
     normal = solve(whitener, x)
 
     def newton_step(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
@@ -76,10 +77,13 @@ def _nearest_jvp(
     return (x, multiplier), jax.jvp(newton_step, primals, tangents)[1]
 
 
-def project_blocks(point: Array, metric: Array, bound: Array) -> Array:
-    """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...]."""
+def project_blocks(point: Array, metric: Array, bound: Array, minor: bool = False) -> Array:
+    """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...].
+
+    `minor` is as in `inverse_cholesky`.
+    """
     batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], jnp.shape(bound))
-    return _nearest(jnp.broadcast_to(point, point.shape[:2] + batch), metric, bound)[0]
+    return _nearest(jnp.broadcast_to(point, point.shape[:2] + batch), metric, bound, minor)[0]
 
 
 @jax.jit

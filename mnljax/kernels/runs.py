@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from mnljax.kernels.axes import computed_once
 
 Method = TypeVar("Method", bound=Callable)
+
+VECTOR = 16  # the runs that fill a CPU's widest register
 
 
 def per_key(draw: Callable[[Array], Any], key: Array) -> Any:
@@ -38,6 +41,12 @@ def per_run(function: Callable) -> Callable:
         return mapped(*(leaf[..., 0] if leaf.shape[-1] == 1 else leaf for leaf in leaves))
 
     return lifted
+
+
+def for_each_run(tree: Any, runs: int) -> Any:
+    """The pytree with a copy for each run of every leaf that they shared."""
+    # The cast drops a weak type, which would compile a loop's next call anew.
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], runs)).astype(x.dtype), tree)
 
 
 def handles_runs(method: Method) -> Method:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import positions, take, unfused
+from mnljax.kernels.axes import copied_out, positions, take
 from mnljax.kernels.counts import per_pair
 from mnljax.kernels.likelihood import outer_sum, softmax
 from mnljax.models.trajectory import Trajectory
@@ -236,14 +236,22 @@ class LogitModel(Node):
         return stages, pairs, *jnp.indices(table.shape[3:], sparse=True)
 
     def scan_stages(
-        self, step: Callable[[Any, Any], Any], carry: Any, tables: Any, reverse: bool = False
+        self,
+        step: Callable[[Any, Any], Any],
+        carry: Any,
+        tables: Any,
+        reverse: bool = False,
+        sparse: bool = False,
     ) -> tuple[Any, Any]:
-        """`lax.scan` over the stages of a pytree of [..., T, N] tables."""
+        """`lax.scan` over the stages of a pytree of [..., T, N] tables.
+
+        A `sparse` step only looks up a few entries, so its stage's tables are not copied out.
+        """
         leaves, structure = jax.tree.flatten(tables)
         leaves = [jnp.moveaxis(leaf, -2 - self.batch_rank, 0) for leaf in leaves]
 
         def stage(carry: Any, varying: list[Array | None]) -> Any:
-            varying = unfused(varying)
+            varying = varying if sparse else copied_out(varying)
             slices = (leaf[0] if x is None else x for leaf, x in zip(leaves, varying, strict=True))
             return step(carry, jax.tree.unflatten(structure, slices))
 

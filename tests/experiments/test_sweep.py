@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mnljax as mj
+from mnljax import tiling
 from mnljax.experiments import layout, recording, schedule, tiles
 from tests.oracles.problem import SHAPES, random_problem
 
@@ -175,7 +176,7 @@ def test_the_sweep_lowers_for_cuda_at_full_precision(name, shape):
     agent, runs = tiles.side_by_side([getattr(mj.agents, name)()]), np.arange(4096)
     dynamics = tiles.prepare(tiles.side_by_side([instance(**SHAPES[shape])]))
     keys, state = jax.eval_shape(tiles.begin, KEY, runs, runs, dynamics, agent)
-    export = jax.export.export(tiles.advance, platforms=["cuda"])
+    export = jax.export.export(tiles.advance(alone=False), platforms=["cuda"])
     program = export(keys, dynamics, agent, False, state, 0, 1).mlir_module()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert products or (name, shape) != ("ucrl_mnl_ol", "wide")
@@ -209,7 +210,7 @@ def test_bad_arguments_are_named(change, message):
 
 def test_a_batch_that_cannot_fit_is_refused_and_a_tight_one_takes_fewer_threads(monkeypatch):
     env = instance()
-    need = layout.tile_bytes(env, AGENT, 16)
+    need = tiling.tile_bytes(env.model, AGENT, 16)
     monkeypatch.setattr("mnljax.memory.available", lambda: need // 2)
     with pytest.raises(ValueError, match="one batch of runs and the results would need about"):
         mj.sweep(env, AGENT, 32, 2)
