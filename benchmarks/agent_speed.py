@@ -1,38 +1,132 @@
-"""Every agent through `sweep`, warm: python -m benchmarks.agent_speed"""
+"""Every agent on every family of model, through the command line, `sweep` and `run`.
 
+Each cell is a fresh process with one core of a CPU to itself, so that all cores measure at once.
+"""
+
+import io
+import os
+import queue
+import signal
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jax
+import numpy as np
+import psutil
 
 import mnljax as mj
-from benchmarks import workload
-from benchmarks.contestants import COSTLY, FACTORIES
-from benchmarks.reporting import best_seconds, print_setup, print_table, seconds
+from benchmarks import family_baselines
+from benchmarks.contestants import COSTLY
+from benchmarks.isolation import fresh_process, peak_megabytes
+from benchmarks.reporting import print_table, seconds
+from mnljax import cli
+from mnljax.experiments.catalogue import AGENTS
+
+# The [env] table of an experiment file, small and large.
+FAMILIES = {
+    "dense": (
+        "name = 'random_mnl'",
+        "name = 'random_mnl'\nstates = 100\nactions = 5\noutcomes = 5\ndim = 16",
+    ),
+    "tabular": ("name = 'blind_river'", "name = 'blind_river'\nstates = 100\nhorizon = 120"),
+    "grid": ("name = 'sinusoidal'\npoints = 21\nlimit = 3", "name = 'sinusoidal'\npoints = 101"),
+    "factored": ("name = 'sysadmin'\nmachines = 4", "name = 'sysadmin'\nmachines = 9"),
+    "linear": ("name = 'laplacian'", "name = 'laplacian'\nsize = 12"),
+}
+_ONLY = {
+    "factored": ("exp_ucrl", "exp_psrl", "psrl", "uniform"),
+    "linear": ("exp_ucrl", "exp_psrl"),
+}
+_SEEDS, _SECONDS, _MOST_SECONDS = (64, 16), 0.4, 100
 
 
-def timed(env, agent, seeds: int, episodes: int) -> tuple[float, float]:
-    """Seconds for the sweep, and for compiling it."""
-    sweep = partial(mj.sweep, env, agent, seeds, progress=False)
-    compiling = seconds(partial(sweep, 1)) - seconds(partial(sweep, 1))
-    return best_seconds({"sweep": partial(sweep, episodes)}, rounds=2)["sweep"], compiling
+def rate(play: Callable[[int], object], runs: int = 1) -> float:
+    """Episodes a second, of a warm job that plays as many as it is told, for about `_SECONDS`."""
+    episodes = 1
+    while (took := seconds(partial(play, episodes))) < _SECONDS:
+        episodes = int(episodes * min(max(1.5 * _SECONDS / took, 2), 30))
+    return runs * episodes / took
 
 
-def row(name: str) -> list[object]:
-    agent, rates, compiling = FACTORIES[name](), [], []
-    budgets = [(2, 20), (2, 1)] if name == COSTLY else [(128, 100), (32, 40)]
-    for size, (seeds, episodes) in zip(workload.SIZES.values(), budgets, strict=True):
-        warm, cold = timed(mj.envs.random_mnl(jax.random.key(0), **size), agent, seeds, episodes)
-        rates.append(seeds * episodes / warm)
-        compiling.append(cold)
+def _cell(name: str, family: str, large: bool, core: int | None) -> list[object]:
+    signal.alarm(_MOST_SECONDS)
+    if core is not None:
+        os.sched_setaffinity(0, [core])
+    seeds, compiling = 1 if name == COSTLY else _SEEDS[large], [0.0]
+
+    def listen(event: str, duration: float, **details: object) -> None:
+        if event.endswith(("backend_compile_duration", "mlir_module_duration", "trace_duration")):
+            compiling[0] += duration * ("advance" in str(details.get("fun_name")))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        file = Path(folder, "e.toml")
+        file.write_text(
+            f"seeds = {seeds}\nepisodes = 2\n[env]\n{FAMILIES[family][large]}\n[agents.{name}]"
+        )
+        cli.run(Path(folder), file)
+        command, env = (
+            time.time() - psutil.Process().create_time(),
+            mj.load_experiment(file).envs[0],
+        )
+    agent, key = AGENTS[name](), jax.random.key(0)
+    swept = rate(partial(mj.sweep, env, agent, seeds, progress=False), seeds)
+
+    # `run` compiles for each length, so it is one call of a length that the sweep suggests.
+    episodes = int(np.clip(swept * _SECONDS / 4, 1, 5000))
+    alone = [
+        seconds(lambda: mj.run(key, env, agent, episodes).regret.block_until_ready())
+        for _ in range(2)
+    ]
+    numpy = rate(partial(family_baselines.run, 0, env, agent)) if name.startswith("exp_") else ""
+    rates = swept, episodes / alone[1], numpy
     return [
-        name,
         *rates,
-        timed(mj.envs.riverswim(4, 12), agent, 1, 1000)[0],
-        f"{max(compiling):.1f}",
+        f"{compiling[0]:.1f}",
+        f"{alone[0] - alone[1]:.1f}",
+        f"{command:.0f}",
+        peak_megabytes(),
     ]
 
 
-if __name__ == "__main__":
-    print_setup()
-    header = "agent", "small, episodes/s", "medium, episodes/s", "RiverSwim, s", "compile, s"
-    print_table(header, map(row, FACTORIES))
+def agents(names: Sequence[str] = tuple(AGENTS), families: Sequence[str] = tuple(FAMILIES)) -> None:
+    pinned = jax.default_backend() == "cpu" and hasattr(os, "sched_getaffinity")
+    cores = queue.Queue()
+    for core in os.sched_getaffinity(0) if pinned else [None]:
+        cores.put(core)
+
+    def row(case: tuple[str, str, bool]) -> list[object]:
+        core, (name, family, large) = cores.get(), case
+        with fresh_process() as process:
+            try:
+                cell = process.submit(_cell, *case, core).result()
+            except BrokenProcessPool:
+                cell = [f"no result in {_MOST_SECONDS} s"]
+            finally:
+                cores.put(core)
+        return [name, family, "large" if large else "small", *cell]
+
+    cases = [
+        (name, family, large)
+        for family in families
+        for large in (False, True)
+        for name in names
+        if name in _ONLY.get(family, AGENTS)
+    ]
+    header = (
+        "`sweep`",
+        "`run`",
+        "NumPy",
+        "compile `sweep`, s",
+        "compile `run`, s",
+        "command, s",
+        "peak MB",
+    )
+    with ThreadPoolExecutor(cores.qsize()) as threads:
+        print_table(["agent", "model", "size", *header], threads.map(row, cases))

@@ -1,0 +1,61 @@
+"""Jobs that each live in a fresh process, so that compiling and peak memory are their own."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+import jax
+
+from benchmarks.reporting import best_seconds, seconds
+
+# Several processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+_built: list[Callable[[], Any]] = []
+
+
+class Timing(NamedTuple):
+    warm: float  # seconds, the best of three
+    compiling: float  # what the first call took beyond that
+    megabytes: float
+    answer: Any
+
+
+def peak_megabytes() -> float:
+    """The most that this process has held: on its GPU if it has one, or else in all."""
+    if on_device := jax.local_devices()[0].memory_stats():
+        return on_device["peak_bytes_in_use"] / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e6 / 1024
+    )
+
+
+def fresh_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def side_by_side(builders: Mapping[str, Callable[[], Callable[[], Any]]]) -> dict[str, Timing]:
+    """Time the job that each builder returns. The processes take turns."""
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(fresh_process()) for name in builders}
+        first = {name: pools[name].submit(_first, x).result() for name, x in builders.items()}
+        again = {name: lambda x=x: x.submit(_again).result() for name, x in pools.items()}
+        warm = best_seconds(again)
+        return {
+            name: Timing(warm[name], max(first[name] - warm[name], 0), *again[name]())
+            for name in builders
+        }
+
+
+def _first(build: Callable[[], Callable[[], Any]]) -> float:
+    _built.append(build())
+    return seconds(_built[0])
+
+
+def _again() -> tuple[float, Any]:
+    answer = _built[0]()
+    return peak_megabytes(), answer
