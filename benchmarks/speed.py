@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.against_baselines import blocks, cliffs, constant, headline, shapes
@@ -12,22 +13,22 @@ from benchmarks.agent_speed import agents
 from benchmarks.kernel_speed import public_kernels
 from benchmarks.reporting import print_setup, print_table, seconds
 
-_IMPORTING = (
-    "import jax, time; t = time.perf_counter(); import mnljax; print(time.perf_counter() - t)"
-)
+_IMPORTING = "import jax, time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
 
 def start() -> None:
     """Importing, and the built-in experiment before and after its programs are kept."""
-    imports = [float(subprocess.check_output([sys.executable, "-c", _IMPORTING])) for _ in range(5)]
+    programs = map(_IMPORTING.format, ["import mnljax", "from mnljax import *"])
+    imports = [
+        median(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5))
+        for program in programs
+    ]
     with TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "mnljax", "run", "--overwrite", "--out", f"{folder}/out"]
         own = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/programs"}
         commands = [seconds(partial(subprocess.check_output, command, env=own)) for _ in range(2)]
-    print_table(
-        ["`import mnljax` after JAX, s", "`mnljax run`, s", "again, s"],
-        [[sorted(imports)[2], *commands]],
-    )
+    header = "seconds", "`import mnljax`", "with every name", "`mnljax run`", "again"
+    print_table(header, [["", *imports, *commands]])
 
 
 PARTS = {

@@ -116,6 +116,8 @@ def test_importing_has_no_side_effects():
 import sys, jax
 before = dict(jax.config.values)
 import mnljax
+assert 'flax' not in sys.modules
+from mnljax import *
 assert not jax.live_arrays()
 assert {name: jax.config.values[name] for name in before} == before
 assert not {"xarray", "matplotlib", "pandas", "typer"} & set(sys.modules)

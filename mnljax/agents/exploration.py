@@ -7,10 +7,10 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
-from mnljax.kernels.axes import dot, largest
-from mnljax.kernels.bonus import LEMMA_3_WEIGHT, whitened_taylor_bonus
+from mnljax.kernels.axes import computed_once, dot, sliced, unfused
+from mnljax.kernels.bonus import LEMMA_3_WEIGHT, largest_squared_norm, whitened_taylor_bonus
 from mnljax.kernels.likelihood import anchored
-from mnljax.kernels.linalg import whiten
+from mnljax.kernels.linalg import safe_sqrt, whiten
 from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
@@ -72,5 +72,8 @@ class LargestNormBonus(Bonus):
 
     @handles_runs
     def bonus(self, pair: Pair) -> Array:
-        widest = largest(pair.norms(anchored(pair.features, pair.offsets)))
+        features = unfused(computed_once(anchored(pair.features, pair.offsets)))
+        widest = safe_sqrt(
+            largest_squared_norm([sliced(x) for x in whiten(pair.whitener, features)])
+        )
         return 2 * pair.horizon * (pair.radius * widest)

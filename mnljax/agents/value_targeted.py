@@ -102,6 +102,10 @@ class ValueTargetedRegression(Agent):
     def working_size(self, model: FiniteModel) -> int:
         return 3 * math.prod(model.count_shape) * (model.outcomes + 1)
 
+    def vectorises_alone(self, model: FiniteModel) -> bool:
+        """So it is once a few runs' regressions fill the cache."""
+        return self.working_size(model) > 2**17
+
     def _radius(self, model: FiniteModel, factor: Array) -> Array:
         """β for each stage, as a [T, 1] table."""
         if isinstance(self.radius, SelfNormalisedRadius):

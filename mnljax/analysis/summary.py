@@ -25,7 +25,7 @@ def mean_interval(
     Seeds of one instance are not independent draws of a problem. So with several instances, their
     means are the sample; with one, its seeds are. One run alone has half-width NaN.
     """
-    from scipy import stats
+    from scipy.special import stdtrit
 
     confidence = validation.number("confidence", confidence, below=1)
     values = values.expand_dims([dim for dim in ("instance", "seed") if dim not in values.dims])
@@ -36,7 +36,7 @@ def mean_interval(
         return mean, mean * np.nan
     with np.errstate(invalid="ignore"):  # a failed run's regret is infinite
         error = sample.std(across, ddof=1, skipna=False) / size**0.5
-    return mean, error * stats.t.ppf((1 + confidence) / 2, size - 1)
+    return mean, error * stdtrit(size - 1, (1 + confidence) / 2)
 
 
 def slope(

@@ -1,0 +1,56 @@
+from . import agents, analysis, envs, interop, kernels, models, planning
+from .analysis import plot, summary
+from .caching import keep_compiled
+from .conformance import check_agent, check_env
+from .experiments import (
+    Experiment,
+    grid,
+    load_experiment,
+    load_results,
+    run_experiment,
+    run_key,
+    sweep,
+)
+from .models import Trajectory, family, logged
+from .offline import fit, learn_features, replay, warm_start
+from .planning import LinearPolicy, Plan
+from .pytree import Node
+from .simulation import Run, optimal_policy, optimal_value, policy_value, rollout, run
+
+__all__ = [
+    "Experiment",
+    "LinearPolicy",
+    "Node",
+    "Plan",
+    "Run",
+    "Trajectory",
+    "agents",
+    "analysis",
+    "check_agent",
+    "check_env",
+    "envs",
+    "family",
+    "fit",
+    "grid",
+    "interop",
+    "keep_compiled",
+    "kernels",
+    "learn_features",
+    "load_experiment",
+    "load_results",
+    "logged",
+    "models",
+    "optimal_policy",
+    "optimal_value",
+    "planning",
+    "plot",
+    "policy_value",
+    "replay",
+    "rollout",
+    "run",
+    "run_experiment",
+    "run_key",
+    "summary",
+    "sweep",
+    "warm_start",
+]
