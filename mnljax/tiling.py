@@ -12,7 +12,7 @@ from mnljax.models import Model
 
 MOST_CHUNK_EPISODES = 512  # a sweep plays at most this many in one call
 
-# A tile is as wide as keeps one stage's tables in a core's own cache.
+# A tile is as wide as keeps one stage's tables, or the Hessians, in a core's own cache.
 _CACHED_NUMBERS = 2**15
 _WIDEST_CPU_TILE = 128
 _CPU_TILE_BYTES = 2**29
@@ -32,7 +32,9 @@ def cpu_width(model: Model, agent: Agent, runs: int) -> int:
     """For a core that has `runs` to play."""
     if agent.vectorises_alone(model):
         return 1
-    cached = min(max(_CACHED_NUMBERS // model.stage_size, VECTOR), _WIDEST_CPU_TILE)
+    hessians = model.parameter_shape[0] * math.prod(model.parameter_shape)
+    cached = _CACHED_NUMBERS // max(model.stage_size, hessians // 4)
+    cached = min(max(cached, VECTOR), _WIDEST_CPU_TILE)
     width = min(cached, _CPU_TILE_BYTES // tile_bytes(model, agent, 1), runs)
     # With too few runs to fill a vector, each runs alone and XLA vectorises over its states.
     if width < VECTOR // 2:

@@ -45,9 +45,9 @@ class Bonus(Node):
         )
 
 
-def add_bonus(prepared: tuple[Array, Array], values: Array) -> Array:
+def add_bonus(prepared: tuple[Array, Array], values: Array) -> list[Array]:
     probabilities, bonus = prepared
-    return dot(probabilities, values) + bonus
+    return [dot(probabilities, values), bonus]
 
 
 class TaylorBonus(Bonus):

@@ -41,8 +41,8 @@ class Perturbation(Node):
         """What the backup needs that does not depend on the noise."""
         raise NotImplementedError
 
-    def backup(self, prepared: Any, noise: Array, values: Array) -> Array:
-        """The value to go, given the pair's block of the noise, [M, b]."""
+    def backup(self, prepared: Any, noise: Array, values: Array) -> list[Array]:
+        """The terms of the value to go, given the pair's block of the noise, [M, b]."""
         raise NotImplementedError
 
     def noise(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> Array:
@@ -53,7 +53,7 @@ class Perturbation(Node):
 
     @handles_runs
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
-        def backup(stage: Any, values: Array) -> Array:
+        def backup(stage: Any, values: Array) -> list[Array]:
             prepared, block, noise = stage
             return self.backup(prepared, take(noise[:, :, :, None], block, 2), values)
 
@@ -83,9 +83,9 @@ class DominantFeatureNoise(Perturbation):
         index = max_over(jnp.multiply, positions(len(norms), norms.ndim - 1), widest)
         return pair.probabilities, mean_feature(indicator(index, norms), features)
 
-    def backup(self, prepared: Any, noise: Array, values: Array) -> Array:
+    def backup(self, prepared: Any, noise: Array, values: Array) -> list[Array]:
         probabilities, dominant = prepared
-        return dot(probabilities, values) + _best_of(row_products(noise, dominant[None]))[0]
+        return [dot(probabilities, values), _best_of(row_products(noise, dominant[None]))[0]]
 
 
 class CentredFeatureNoise(Perturbation):
@@ -104,8 +104,8 @@ class CentredFeatureNoise(Perturbation):
         second_order = CHO_WEIGHT * pair.horizon * pair.radius**2 * widest
         return pair.probabilities, pair.horizon * pair.features, second_order
 
-    def backup(self, prepared: Any, noise: Array, values: Array) -> Array:
+    def backup(self, prepared: Any, noise: Array, values: Array) -> list[Array]:
         probabilities, features, second_order = prepared
         shifts = [sliced(shift) for shift in row_products(noise, features)]
         first_order = mean_centred(_best_of, sliced(probabilities), shifts)
-        return dot(probabilities, values) + first_order + second_order
+        return [dot(probabilities, values), first_order + second_order]

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, largest, take
+from mnljax.kernels.axes import add_all, computed_once, dot, largest, take
 from mnljax.models import LogitModel
 from mnljax.pytree import Node
 
-# (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go [N],
-# or a pair of that and details to keep.
+# (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go [N], or a pair
+# of that and details to keep. As a list of terms, those that read no values stay out of the loop
+# that looks them up, which is not always vectorised.
 Backup = Callable[[Any, Array], Any]
 Limits = tuple[float, float] | None
 
@@ -89,7 +90,7 @@ def backward_induction(
         outcome_values = successor_values(values, successors, outcome_rewards)
         result = backup(prepare(own) if prepare else own, outcome_values)
         to_go, details = result if isinstance(result, tuple) else (result, None)
-        q = computed_once(rewards + to_go)
+        q = rewards + add_all(map(computed_once, to_go if isinstance(to_go, list) else [to_go]))
         return largest(model.by_action(_clipped(q, limits))), (q, details)
 
     inputs = model.rewards, model.successors, model.outcome_rewards, tables
