@@ -24,7 +24,7 @@ SHAPES = [
     (200, 5, 5, 24, 10),
 ]
 CLIFFS = {  # the shape, instances and seeds
-    "d = 64": ((20, 4, 4, 64, 10), 1, 64),
+    "d = 64": ((20, 4, 4, 64, 10), 1, 32),
     "U = 64": ((100, 4, 64, 8, 10), 1, 32),
     "A = 256": ((20, 256, 4, 8, 10), 1, 32),
     "S = 10,000": ((10_000, 4, 4, 8, 10), 1, 32),
@@ -92,8 +92,8 @@ def race(
 
 def _entries(runs: int) -> dict[str, tuple]:
     return {
-        "NumPy, one core": (baselines.numpy_loop, 1, 0.01),
-        "plain `jit(vmap)`": (baselines.plain_vmap, runs, 0.1),
+        "NumPy, one core": (baselines.numpy_loop, 1, 0.005),
+        "plain `jit(vmap)`": (baselines.plain_vmap, runs, 0.05),
         "compiled loop (Numba)": (baselines.compiled_loop, runs, 1),
         "`sweep`": (through_sweep, runs, 1),
         "`jit(vmap(run))`": (through_vmap, runs, 1),
@@ -103,7 +103,7 @@ def _entries(runs: int) -> dict[str, tuple]:
 
 
 def headline() -> None:
-    """The mean value shows that those with the same runs and episodes did the same work."""
+    """Where runs and episodes are the same, so should the mean value of the policies be."""
     with fresh_process() as process:
         multiply_adds, bandwidth = process.submit(floor.peak_rates).result()
     print(f"Peaks: {multiply_adds / 1e9:,.0f} G multiply-adds/s, {bandwidth / 1e9:,.0f} GB/s\n")
@@ -128,7 +128,7 @@ def headline() -> None:
 
 def shapes() -> None:
     def row(shape: tuple) -> list[object]:
-        plain, loop, sweep, mapped = race(shape, dict(list(_entries(256).items())[1:5])).values()
+        plain, loop, sweep, mapped = race(shape, dict(list(_entries(128).items())[1:5])).values()
         ratios = sweep[0] / loop[0], mapped[0] / plain[0]
         return [str(shape), plain[0], loop[0], sweep[0], mapped[0], *ratios, sweep[1].compiling]
 

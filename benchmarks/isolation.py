@@ -3,6 +3,7 @@
 import os
 import resource
 import sys
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from benchmarks.reporting import best_seconds, seconds
+from benchmarks.reporting import seconds
 
 # Several processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -43,12 +44,12 @@ def side_by_side(builders: Mapping[str, Callable[[], Callable[[], Any]]]) -> dic
     with ExitStack() as stack:
         pools = {name: stack.enter_context(fresh_process()) for name in builders}
         first = {name: pools[name].submit(_first, x).result() for name, x in builders.items()}
-        again = {name: lambda x=x: x.submit(_again).result() for name, x in pools.items()}
-        warm = best_seconds(again)
-        return {
-            name: Timing(warm[name], max(first[name] - warm[name], 0), *again[name]())
-            for name in builders
-        }
+        rounds = [{name: x.submit(_again).result() for name, x in pools.items()} for _ in range(3)]
+    warm = {name: min(one[name][0] for one in rounds) for name in builders}
+    return {
+        name: Timing(warm[name], max(first[name] - warm[name], 0), *rounds[-1][name][1:])
+        for name in builders
+    }
 
 
 def _first(build: Callable[[], Callable[[], Any]]) -> float:
@@ -56,6 +57,6 @@ def _first(build: Callable[[], Callable[[], Any]]) -> float:
     return seconds(_built[0])
 
 
-def _again() -> tuple[float, Any]:
-    answer = _built[0]()
-    return peak_megabytes(), answer
+def _again() -> tuple[float, float, Any]:
+    started, answer = time.perf_counter(), _built[0]()
+    return time.perf_counter() - started, peak_megabytes(), answer

@@ -13,7 +13,7 @@ from mnljax.models import Model
 MOST_CHUNK_EPISODES = 512  # a sweep plays at most this many in one call
 
 # A tile is as wide as keeps one stage's tables, or the Hessians, in a core's own cache.
-_CACHED_NUMBERS = 2**15
+_CACHED_NUMBERS = 40 * 2**10
 _WIDEST_CPU_TILE = 128
 _CPU_TILE_BYTES = 2**29
 
@@ -28,27 +28,28 @@ def tile_bytes(model: Model, agent: Agent, width: int) -> int:
     return width * model.initial.dtype.itemsize * numbers
 
 
-def cpu_width(model: Model, agent: Agent, runs: int) -> int:
-    """For a core that has `runs` to play."""
-    if agent.vectorises_alone(model):
-        return 1
-    hessians = model.parameter_shape[0] * math.prod(model.parameter_shape)
-    cached = _CACHED_NUMBERS // max(model.stage_size, hessians // 4)
-    cached = min(max(cached, VECTOR), _WIDEST_CPU_TILE)
-    width = min(cached, _CPU_TILE_BYTES // tile_bytes(model, agent, 1), runs)
-    # With too few runs to fill a vector, each runs alone and XLA vectorises over its states.
-    if width < VECTOR // 2:
-        return 1
-    return max(2 ** int(math.log2(width)), VECTOR)
+def widest_tile(model: Model, agent: Agent) -> int:
+    """For one core of a CPU."""
+    size = model.parameter_shape[0]
+    numbers = max(model.stage_size, size * math.prod(model.parameter_shape) // 4)
+    # One vector alone compiles to worse code, and only pays where the whitened features are huge.
+    least = VECTOR if numbers * size > 2**16 else 2 * VECTOR
+    cached = math.ceil(_CACHED_NUMBERS / numbers / VECTOR) * VECTOR
+    return min(max(cached, least), _WIDEST_CPU_TILE, _most_runs(model, agent))
 
 
 def widest_mapped(model: Model, agent: Agent) -> int | None:
     """For a user's `vmap`, which has one thread: wide enough for XLA to divide among the cores."""
-    if jax.default_backend() != "cpu":
-        return None
-    if cpu_width(model, agent, _WIDEST_CPU_TILE) == 1:
-        return 1
-    return min(_WIDEST_CPU_TILE * cores(), _CPU_TILE_BYTES // tile_bytes(model, agent, 1))
+    on_cpu = jax.default_backend() == "cpu"
+    return min(_WIDEST_CPU_TILE * cores(), _most_runs(model, agent)) if on_cpu else None
+
+
+def _most_runs(model: Model, agent: Agent) -> int:
+    return (
+        1
+        if agent.vectorises_alone(model)
+        else max(_CPU_TILE_BYTES // tile_bytes(model, agent, 1), 1)
+    )
 
 
 def compiler_options(alone: bool) -> dict[str, Any]:

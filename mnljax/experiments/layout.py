@@ -11,8 +11,8 @@ import numpy as np
 from mnljax import memory
 from mnljax.agents import Agent
 from mnljax.envs import Env
-from mnljax.kernels.runs import VECTOR
-from mnljax.tiling import cores, cpu_width, tile_bytes
+from mnljax.kernels.runs import VECTOR, even_width
+from mnljax.tiling import cores, tile_bytes, widest_tile
 
 
 class Tile(NamedTuple):
@@ -86,7 +86,7 @@ def tiles(
             while on_cpu and wide > VECTOR and len(group) > 1 and len(seeds) >= 8:
                 if _padded(len(seeds), wide) <= 1.5 * len(seeds):
                     break
-                wide //= 2
+                wide -= VECTOR
         shared = len(group) == 1 or _padded(len(seeds), wide) <= 2 * len(seeds)
         for members in np.array(group)[:, None] if shared else [np.array(group)]:
             rows, columns = np.nonzero(missing[members])
@@ -106,6 +106,6 @@ def _padded(count: int, multiple: int) -> int:
 def _width(env: Env, agent: Agent, runs: int, device: Any) -> int:
     """For a thread that has `runs` to play."""
     if device.platform == "cpu":
-        return cpu_width(env.model, agent, runs)
+        return even_width(runs, widest_tile(env.model, agent))
     fitting = max(device_bytes(device) // 2 // tile_bytes(env.model, agent, 1), 1)
     return math.ceil(runs / math.ceil(runs / fitting))

@@ -11,7 +11,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from mnljax.kernels.runs import VECTOR
+from mnljax.kernels.runs import even_width
 from mnljax.validation import is_traced
 
 
@@ -30,7 +30,8 @@ def with_runs_last(function: Callable, widest: int | None, *arguments: Any) -> A
 
     @mapped.def_vmap
     def _(runs: int, batched: list[list[bool]], leaves: list[Array]) -> Any:
-        tiled = partial(_in_tiles, plain, runs, _width(runs, widest), batched[0])
+        width = runs if widest is None else even_width(runs, widest)
+        tiled = partial(_in_tiles, plain, runs, width, batched[0])
         # Under a second `vmap` the tiles would outgrow a CPU's cache.
         found = (sequential_vmap(tiled) if widest else tiled)(leaves)
         return found, jax.tree.map(lambda _: True, found)
@@ -38,14 +39,6 @@ def with_runs_last(function: Callable, widest: int | None, *arguments: Any) -> A
     differentiable = jax.custom_jvp(lambda leaves: mapped(leaves))
     differentiable.defjvp(partial(_tangents, plain), symbolic_zeros=True)
     return differentiable(leaves)
-
-
-def _width(runs: int, widest: int | None) -> int:
-    if widest is None:
-        return runs
-    if min(runs, widest) < VECTOR // 2:
-        return 1
-    return math.ceil(runs / math.ceil(runs / widest) / VECTOR) * VECTOR
 
 
 def _in_tiles(

@@ -16,6 +16,14 @@ Method = TypeVar("Method", bound=Callable)
 VECTOR = 16  # the runs that fill a CPU's widest register
 
 
+def even_width(runs: int, widest: int) -> int:
+    """The whole vectors that hold each of the fewest equal tiles of about `widest` runs or less."""
+    # With too few runs to fill a vector, each runs alone and XLA vectorises over its states.
+    if min(runs, widest) < VECTOR // 2:
+        return 1
+    return math.ceil(runs / math.ceil(runs / widest) / VECTOR) * VECTOR
+
+
 def per_key(draw: Callable[[Array], Any], key: Array) -> Any:
     """`draw(key)` for one key, or for a row of keys with the results along a last axis."""
     return draw(key) if key.ndim == 0 else jax.vmap(draw, out_axes=-1)(key)
