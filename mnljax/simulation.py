@@ -1,6 +1,6 @@
 """One run: an agent plays an environment, and each episode's regret is computed exactly."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -127,9 +127,10 @@ def _run(
     asked: Wanted,
 ) -> Run:
     state = agent.init(env.model) if state is None else state
-    widest = widest_mapped(env.model, agent)
-    inputs = key, env.dynamics(), agent, state, first_episode
-    state, record = with_runs_last(partial(_play_all, episodes, asked), widest, *inputs)
+    play_all: Callable = partial(_play_all, episodes, asked)
+    if all(getattr(method, "handles_runs", False) for method in (agent.plan, agent.update)):
+        play_all = partial(with_runs_last, play_all, widest_mapped(env.model, agent))
+    state, record = play_all(key, env.dynamics(), agent, state, first_episode)
     return Run(record.pop("regret"), state, record)
 
 

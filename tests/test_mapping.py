@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mnljax as mj
+from mnljax.agents.base import Uniform
 from mnljax.kernels.mapping import with_runs_last
 
 KEY = jax.random.key(0)
@@ -97,3 +98,25 @@ def test_a_function_may_close_over_what_is_mapped_or_differentiated():
 
     assert_allclose(jax.vmap(scaled)(jnp.arange(3.0)), [0, 3, 6])
     assert jax.grad(scaled)(1.0) == 3
+
+
+def test_a_function_may_use_the_name_of_the_mapped_axis():
+    centred = partial(with_runs_last, lambda x: x - jax.lax.pmean(x, "runs"), 16)
+    assert_allclose(jax.vmap(centred, axis_name="runs")(jnp.arange(3.0)), [-1, 0, 1])
+
+
+def test_no_keys_give_no_runs():
+    regrets = jax.vmap(lambda key: mj.run(key, small(KEY), mj.agents.uniform(), 2).regret)
+    assert regrets(jax.random.split(KEY)[:0]).shape == (0, 2)
+
+
+def test_an_agent_written_for_one_run_keeps_a_plain_map():
+    class Counting(Uniform):
+        def init(self, model):
+            return 0
+
+        def update(self, model, state, trajectory):
+            return state + 0.5
+
+    count = jax.vmap(lambda key: mj.run(key, small(KEY), Counting(), 4).state, out_axes=None)
+    assert count(jax.random.split(KEY, 9)) == 2

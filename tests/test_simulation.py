@@ -123,3 +123,29 @@ assert {name: jax.config.values[name] for name in before} == before
 assert not {"xarray", "matplotlib", "pandas", "typer"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_any_name_may_be_the_first_that_is_used():
+    program = """
+import importlib, sys, mnljax
+for name in mnljax.__all__:
+    for module in [module for module in sys.modules if module.startswith("mnljax")]:
+        del sys.modules[module]
+    getattr(importlib.import_module("mnljax"), name)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_forward_derivatives_pass_outcomes_that_only_some_stages_have():
+    model, agent = (
+        mj.envs.random_mnl(KEY, outcomes=2, horizon=3).model,
+        mj.agents.ucrl_mnl_ol(radius=0.01),
+    )
+    offsets = np.zeros((2, 3, 80))
+    offsets[1, :, 0] = -np.inf
+
+    def optimism(shift):
+        own = model.replace(offsets=offsets + shift * np.arange(2.0)[:, None, None])
+        return agent.plan(KEY, own, agent.init(own)).q.sum()
+
+    assert_allclose(jax.jacfwd(optimism)(0.0), (optimism(0.05) - optimism(-0.05)) / 0.1, rtol=0.02)

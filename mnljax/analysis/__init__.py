@@ -1,5 +1,6 @@
 """Summaries and plots of a sweep's results, and the bounds to set beside them."""
 
+from mnljax.analysis import plot as plot
 from mnljax.analysis.bounds import kappa_bound, kappa_star, lower_bound_rate, upper_bound
 from mnljax.analysis.family_bounds import exp_psrl_bound, exp_ucrl_bound
 from mnljax.analysis.selection import best_settings, environments

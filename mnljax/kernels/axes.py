@@ -31,7 +31,8 @@ def computed_once(x: Array) -> Array:
     It never copies a division, and jax 0.10 drops `optimization_barrier` too early to help. Only
     LLVM, which runs after it, sees that this one is by 1, so the division itself costs nothing.
     """
-    return x / jnp.where(x > x, x, 1)
+    fixed = jax.lax.stop_gradient(x)  # or an infinite x would have a NaN derivative
+    return x / jnp.where(fixed > fixed, fixed, 1)
 
 
 def stored_exp(x: Array) -> Array:

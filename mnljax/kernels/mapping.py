@@ -23,15 +23,16 @@ def with_runs_last(function: Callable, widest: int | None, *arguments: Any) -> A
     """
     leaves, structure = jax.tree.flatten(arguments)
     plain = jax.jit(lambda leaves: function(*jax.tree.unflatten(structure, leaves)))
-    if is_traced(jax.make_jaxpr(plain)(leaves).consts):
-        return plain(leaves)  # JAX's custom rules cannot follow a value that a function closes over
+    program = jax.make_jaxpr(plain)(leaves)
+    # JAX's custom rules cannot follow a named axis, or a value that the function closes over.
+    if program.effects or is_traced(program.consts):
+        return plain(leaves)
 
     mapped = custom_vmap(plain)
 
     @mapped.def_vmap
     def _(runs: int, batched: list[list[bool]], leaves: list[Array]) -> Any:
-        width = runs if widest is None else even_width(runs, widest)
-        tiled = partial(_in_tiles, plain, runs, width, batched[0])
+        tiled = partial(_in_tiles, plain, runs, widest, batched[0])
         # Under a second `vmap` the tiles would outgrow a CPU's cache.
         found = (sequential_vmap(tiled) if widest else tiled)(leaves)
         return found, jax.tree.map(lambda _: True, found)
@@ -42,9 +43,12 @@ def with_runs_last(function: Callable, widest: int | None, *arguments: Any) -> A
 
 
 def _in_tiles(
-    function: Callable, runs: int, width: int, batched: list[bool], leaves: list[Array]
+    function: Callable, runs: int, widest: int | None, batched: list[bool], leaves: list[Array]
 ) -> Any:
     """`vmap(function)`. Lanes beyond the runs repeat the last, only to fill the width."""
+    if runs == 0:
+        return jax.vmap(function, ([0 if each else None for each in batched],))(leaves)
+    width = runs if widest is None else even_width(runs, widest)
     count = math.ceil(runs / width)
     lanes = jnp.minimum(jnp.arange(count * width), runs - 1).reshape(count, width)
 

@@ -1,5 +1,6 @@
 """What a learner may know about an MDP. No true parameter lives here."""
 
+from mnljax.models import family as family
 from mnljax.models.factored import FactoredModel
 from mnljax.models.finite import FiniteModel
 from mnljax.models.linear_gaussian import LinearGaussianModel

@@ -13,7 +13,9 @@ from jax import Array
 from mnljax import validation
 from mnljax.kernels.divergence import kl_and_probabilities
 from mnljax.kernels.linalg import matmul, matvec
-from mnljax.models import LinearGaussianModel, LogitModel, Model
+from mnljax.models.linear_gaussian import LinearGaussianModel
+from mnljax.models.logit import LogitModel
+from mnljax.models.logs import Model
 
 __all__ = ["gram", "kl_divergence", "log_partition", "penalty", "variance_bounds"]
 
