@@ -84,7 +84,7 @@ def race(
     """Episodes a second, and the timing, of each (builder, runs, share of the usual work)."""
     builders, played = {}, {}
     for name, (build, runs, share) in entries.items():
-        episodes = max(int(share * _OPERATIONS / (floor.operations(*shape) + 5e4) / runs), 2)
+        episodes = max(int(share * _OPERATIONS / (floor.operations(*shape) + 5e4) / runs), 3)
         builders[name] = partial(_built, build, shape, min(instances, runs), runs, episodes)
         played[name] = runs * episodes
     return {name: (played[name] / x.warm, x) for name, x in side_by_side(builders).items()}

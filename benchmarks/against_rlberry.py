@@ -10,13 +10,13 @@ what they import.
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import mnljax as mj
-from benchmarks.agent_speed import timed
-from benchmarks.reporting import print_setup, print_table
+from benchmarks.reporting import best_seconds, print_setup, print_table
 
 SEEDS, EPISODES = 256, 1000
 
@@ -30,7 +30,8 @@ def row(name: str, python: str) -> list[object]:
     script = Path(__file__).with_name("rlberry_speed.py")
     printed = subprocess.check_output([python, script], input=problem, text=True)
     theirs = float(printed.splitlines()[-1])
-    ours = SEEDS * EPISODES / timed(env, getattr(mj.agents, name)(), SEEDS, EPISODES)[0]
+    sweep = partial(mj.sweep, env, getattr(mj.agents, name)(), SEEDS, EPISODES, progress=False)
+    ours = SEEDS * EPISODES / best_seconds({name: sweep})[name]
     return [name, theirs, ours, ours / theirs]
 
 

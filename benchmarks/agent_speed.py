@@ -43,7 +43,7 @@ _ONLY = {
     "factored": ("exp_ucrl", "exp_psrl", "psrl", "uniform"),
     "linear": ("exp_ucrl", "exp_psrl"),
 }
-_SEEDS, _SECONDS, _MOST_SECONDS = (64, 16), 0.4, 100
+_SEEDS, _SECONDS, _MOST_SECONDS = (64, 16), 0.3, 70
 
 
 def rate(play: Callable[[int], object], runs: int = 1) -> float:

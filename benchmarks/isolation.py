@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 
@@ -16,6 +17,12 @@ from benchmarks.reporting import seconds
 
 # Several processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# So that glibc keeps freed buffers. Mapping them anew would slow a short job, plain `vmap` most.
+_KEEP_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "9" * 11,
+}
 _built: list[Callable[[], Any]] = []
 
 
@@ -41,7 +48,7 @@ def fresh_process() -> ProcessPoolExecutor:
 
 def side_by_side(builders: Mapping[str, Callable[[], Callable[[], Any]]]) -> dict[str, Timing]:
     """Time the job that each builder returns. The processes take turns."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, mock.patch.dict(os.environ, _KEEP_MEMORY):
         pools = {name: stack.enter_context(fresh_process()) for name in builders}
         first = {name: pools[name].submit(_first, x).result() for name, x in builders.items()}
         rounds = [{name: x.submit(_again).result() for name, x in pools.items()} for _ in range(3)]

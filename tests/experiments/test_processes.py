@@ -22,9 +22,11 @@ name = "blind_river"
 """
 # Saves after every short chunk, so that a kill often lands inside a write.
 EAGER = """
+import signal
 from mnljax import cli
 from mnljax.experiments import tiles, workers
 tiles.CHUNK_SECONDS, workers.CHECKPOINT_SECONDS = 0.002, 0
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 cli.app()
 """
 

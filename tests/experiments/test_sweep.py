@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mnljax as mj
 from mnljax import tiling
 from mnljax.experiments import layout, recording, schedule, tiles
+from mnljax.experiments.catalogue import AGENTS
 from tests.oracles.problem import SHAPES, random_problem
 
 KEY = jax.random.key(0)
@@ -168,19 +169,19 @@ def test_a_gpu_takes_far_wider_tiles():
         )
 
 
-@pytest.mark.parametrize(
-    "name", ["ucrl_mnl_ol", "ucrl_mnl_ll", "orrl_mnl", "ucrl_vtr", "psrl", "exp_ucrl", "exp_psrl"]
-)
-@pytest.mark.parametrize("shape", ["everything by stage", "wide"])
-def test_the_sweep_lowers_for_cuda_at_full_precision(name, shape):
-    agent, runs = tiles.side_by_side([getattr(mj.agents, name)()]), np.arange(4096)
-    dynamics = tiles.prepare(tiles.side_by_side([instance(**SHAPES[shape])]))
+@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("dim", [3, 40])
+def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):
+    agent, runs = tiles.side_by_side([AGENTS[name]()]), np.arange(4096)
+    env = mj.envs.random_mnl(KEY, states=3, actions=2, outcomes=3, dim=dim, horizon=2)
+    dynamics = tiles.prepare(tiles.side_by_side([env]))
     keys, state = jax.eval_shape(tiles.begin, KEY, runs, runs, dynamics, agent)
     export = jax.export.export(tiles.advance(alone=False), platforms=["cuda"])
     program = export(keys, dynamics, agent, False, state, 0, 1).mlir_module()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
-    assert products or (name, shape) != ("ucrl_mnl_ol", "wide")
+    assert products or (name, dim) != ("ucrl_mnl_ol", 40)
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert "lapack" not in program
 
 
 @pytest.mark.parametrize(
