@@ -26,6 +26,7 @@ _SWEEP_OPTIONS = {
     "xla_cpu_enable_platform_dependent_math": False,
     # Tiles already occupy every core.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
 }
 
 

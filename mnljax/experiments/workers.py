@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -32,6 +32,14 @@ class Job(NamedTuple):
 
 def platform(device: Any) -> dict[str, str]:
     return {"device": device.device_kind, "jax_version": jax.__version__}
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401 (it loads the LAPACK that JAX calls)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def play_jobs(
@@ -101,6 +109,7 @@ def play_jobs(
                     writing = writer.submit(rest)
             writing.result()
 
+    limit = _blas().limit(limits=1)  # its threads would fight the tiles for the cores
     pool, futures = ThreadPoolExecutor(len(threads)), list[Future]()
     try:
         futures.extend(pool.submit(work, device) for device in threads)
@@ -110,3 +119,4 @@ def play_jobs(
         stop.set()
         wait(futures, _STOPPING_SECONDS)
         pool.shutdown(wait=False)
+        limit.restore_original_limits()
