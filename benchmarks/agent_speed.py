@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 import jax
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 import mnljax as mj
 from benchmarks import family_baselines
@@ -84,7 +85,12 @@ def _cell(name: str, family: str, large: bool, core: int | None) -> list[object]
         seconds(lambda: mj.run(key, env, agent, episodes).regret.block_until_ready())
         for _ in range(2)
     ]
-    numpy = rate(partial(family_baselines.run, 0, env, agent)) if name.startswith("exp_") else ""
+    numpy: object = ""
+    if name.startswith("exp_"):
+        loop = partial(family_baselines.run, 0, env, agent)
+        loop(1)
+        with threadpool_limits(1 if core is not None else None):
+            numpy = rate(loop)
     rates = swept, episodes / alone[1], numpy
     return [
         *rates,
