@@ -55,6 +55,6 @@ def _most_runs(model: Model, agent: Agent) -> int:
 def compiler_options(alone: bool) -> dict[str, Any]:
     """For one run or for a tile of several. They affect CPUs only."""
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if alone and jax.__version_info__ < (0, 11):  # its default does not vectorise over states
+    if alone and jax.__version_info__ < (0, 11):  # the older generator compiles in half the time
         options["xla_cpu_use_fusion_emitters"] = False
     return options

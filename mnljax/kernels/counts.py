@@ -65,9 +65,8 @@ class Counts(NamedTuple):
     def arranged_for(self, theta: Array) -> tuple["Counts", Array]:
         """The data and θ, with the stages as a first batch axis where that saves transposes."""
         dense_by_stage = theta.shape[1] == 1 < theta.shape[2] and self.features.shape[2] == 1
-        if (
-            not dense_by_stage or math.prod(theta.shape[3:]) < VECTOR
-        ):  # then the pairs stay innermost
+        # With too few runs to fill a vector, the pairs must stay the innermost axis.
+        if not dense_by_stage or math.prod(theta.shape[3:]) < VECTOR:
             return self, theta
 
         def moved(table: Array, stages: int) -> Array:
