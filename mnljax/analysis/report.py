@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mnljax.analysis import plot, selection, tables
 from mnljax.analysis.summary import compare, slope, stacked, summary
+from mnljax.experiments import unfinished
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +46,19 @@ def rendered(figure: "Figure", kind: str) -> memoryview:
     return content.getbuffer()
 
 
+def complete_parts(results: "xr.Dataset") -> dict[str, "xr.Dataset"]:
+    """Each environment. Where runs are missing or short, its parts that have no such gap."""
+    found = {}
+    for name, whole in selection.environments(results).items():
+        if unfinished.PLAYED not in whole:
+            found[name] = whole
+            continue
+        for number, part in enumerate(unfinished.blocks(whole), 1):
+            size = f"{part['failed'][0].size:,} runs to episode {int(part.episode[-1]):,}"
+            found[f"{name}, " * bool(name) + f"part {number}: {size}"] = part
+    return found
+
+
 def overview(results: "xr.Dataset") -> memoryview:
     """Every setting's regret in every environment, as a PNG."""
     draw = partial(plot.regret, log=True)
@@ -55,13 +69,13 @@ def best_by_environment(results: "xr.Dataset") -> dict[str, "xr.Dataset"]:
     """Each environment with its own best settings, or with all if it has only one run."""
     return {
         name: selection.best_settings(part) if part["failed"][0].size > 1 else part
-        for name, part in selection.environments(results).items()
+        for name, part in complete_parts(results).items()
     }
 
 
 def report(results: "xr.Dataset") -> Iterator[tuple[str, bytes | memoryview]]:
     """The name and content of each file. No label is part of a name."""
-    everything, best = selection.environments(results), best_by_environment(results)
+    everything, best = complete_parts(results), best_by_environment(results)
     agents = max(part.sizes["agent"] for part in best.values())
     for name, (parts, draw, rows) in _figures(results, everything, best, agents).items():
         figure = panels(parts, draw, rows)
@@ -69,12 +83,18 @@ def report(results: "xr.Dataset") -> Iterator[tuple[str, bytes | memoryview]]:
             yield f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)}.{kind}", rendered(figure, kind)
     found = {"summary": stacked(best, _summary)}
     if agents > 1:
-        found["comparison"] = stacked(best, compare)
+        found["comparison"] = stacked(_with_rivals(best), compare)
     if plot.swept_options(results):
         found["settings"] = stacked(everything, _summary)
+    if unfinished.PLAYED in results:
+        found["progress"] = unfinished.progress(results)
     for name, table in found.items():
         for kind, write in tables.FORMATS.items():
             yield f"{name}.{kind}", write(table).encode()
+
+
+def _with_rivals(parts: Mapping[str, "xr.Dataset"]) -> dict[str, "xr.Dataset"]:
+    return {name: part for name, part in parts.items() if part.sizes["agent"] > 1}
 
 
 def _figures(results: "xr.Dataset", everything: Any, best: Any, agents: int) -> dict[str, Any]:
@@ -82,7 +102,7 @@ def _figures(results: "xr.Dataset", everything: Any, best: Any, agents: int) -> 
         name: (best, getattr(plot, name), agents) for name in ("regret", "quantiles", "slope")
     }
     if agents > 1:
-        figures["comparison"] = best, plot.comparison, 2 * math.comb(agents, 2) - 14
+        figures["comparison"] = _with_rivals(best), plot.comparison, 2 * math.comb(agents, 2) - 14
     for option in plot.swept_options(results):
         draw = partial(plot.sensitivity, option=option)
         figures[f"sensitivity-{option}"] = everything, draw, results.sizes["agent"] // 2
@@ -98,4 +118,6 @@ def _summary(results: "xr.Dataset") -> "pd.DataFrame":
         ("slope", "slope_half_width"), slope(results["cumulative_regret"]), strict=True
     ):
         table.insert(len(table.columns) - 2, name, values.to_series())
+    if unfinished.PLAYED in results:
+        table["episodes"] = int(results.episode[-1])
     return table

@@ -12,7 +12,7 @@ from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.recording import Sums
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "mnljax-checkpoints"
 REQUEST = "unfinished.npz"  # what the processes at work were asked for
 

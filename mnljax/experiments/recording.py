@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+RUNS = ("agent", "instance", "seed")
+
 # By default a sweep keeps as many digits as leave each variable within this many values.
 MOST_VALUES = 2**25
 _MOST_DIGITS = 4
@@ -31,6 +33,18 @@ def default_digits(runs: int, episodes: int) -> int:
         if runs * len(recorded_episodes(episodes, digits)) <= MOST_VALUES
     )
     return next(fitting, 1)
+
+
+def curves(
+    ends: np.ndarray, sums: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """From [spans, runs] sums: cumulative regret and each variable's means, as [runs, spans]."""
+    # Regret is infinite from a run's first non-finite episode on: xarray's means skip NaN.
+    regret = sums["regret"]
+    regret = np.where(np.logical_and.accumulate(np.isfinite(regret)), regret, np.inf)
+    lengths = np.diff(ends, prepend=0)
+    means = {name: table.T / lengths for name, table in {**sums, "regret": regret}.items()}
+    return regret.cumsum(axis=0).T, means
 
 
 class Sums:

@@ -17,10 +17,10 @@ from jax import Array
 
 from mnljax.agents import Agent
 from mnljax.envs import Env
-from mnljax.experiments import checkpoints, labels, storage
+from mnljax.experiments import checkpoints, labels, storage, version1
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
-from mnljax.experiments.recording import Sums
+from mnljax.experiments.recording import RUNS, Sums, curves
 from mnljax.simulation import optimal_value
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 FILE = "results.nc"
-RUNS = ("agent", "instance", "seed")
 
 log = logging.getLogger("mnljax")
 
@@ -49,17 +48,14 @@ class Tables:
         self.platforms: dict[str, set[str]] = defaultdict(set)
 
     def fill(self, agent: str, tile: Tile, sums: Sums, platform: Mapping[str, str]) -> None:
-        # Regret is infinite from a run's first non-finite episode on: xarray's means skip NaN.
-        regret = sums.tables["regret"]
-        regret = np.where(np.logical_and.accumulate(np.isfinite(regret)), regret, np.inf)
-        lengths = np.diff(sums.ends, prepend=0)
+        cumulative, means = curves(sums.ends, sums.tables)
         runs = tile.instances, self.experiment.columns(tile.seeds)
         with self._filling:
             for row in np.flatnonzero(self._agents == agent):
                 self.widths[row, *runs] = tile.width
-                self.cumulative[row, *runs] = regret.cumsum(axis=0).T
-                for name, table in (sums.tables | {"regret": regret}).items():
-                    self.means[name][row, *runs] = table.T / lengths
+                self.cumulative[row, *runs] = cumulative
+                for name, table in means.items():
+                    self.means[name][row, *runs] = table
             for name, value in platform.items():
                 self.platforms[name].add(value)
 
@@ -120,10 +116,15 @@ def load_results(path: str | Path) -> "xr.Dataset":
     import xarray as xr
 
     path = Path(path, FILE) if Path(path).is_dir() else Path(path)
+    saved = path.parent / checkpoints.FOLDER
     if not path.exists():
+        for folder in (saved, path.parent) if path.name == FILE else ():
+            if version1.found_in(folder):
+                return _from_version_1(folder)
         raise ValueError(f"there is no {path}; run the experiment to its end first")
-    if (path.parent / checkpoints.FOLDER / checkpoints.REQUEST).exists():
-        log.warning("%s is from before a run in its folder that has not finished", path)
+    if (saved / checkpoints.REQUEST).exists():
+        rest = f"; pass {saved} to read what that run saved" * version1.found_in(saved)
+        log.warning("%s is from before a run in its folder that has not finished%s", path, rest)
     try:
         results = xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
@@ -135,6 +136,18 @@ def load_results(path: str | Path) -> "xr.Dataset":
             "pass a file that mnljax wrote, or upgrade it"
         )
     return results
+
+
+def _from_version_1(folder: Path) -> "xr.Dataset":
+    results = version1.read(folder)
+    log.warning(
+        "Read the version 1 checkpoints in %s. They do not name environments, so instances of one "
+        "shape count as one problem. What a run did not reach is NaN, which xarray's own means "
+        "skip.\n%s",
+        folder,
+        results.attrs["progress"],
+    )
+    return results.assign_attrs(format_version=FORMAT_VERSION)
 
 
 def _warn_of_failures(agents: Iterable[str], failed: np.ndarray) -> None:

@@ -6,7 +6,7 @@ import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 PARTIAL = ".mnljax-*.partial"
+_RECOMPUTE = "delete that one file, and the same command will compute what it held again"
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:
@@ -38,26 +39,27 @@ def write_arrays(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any
     write_whole(path, content.getbuffer())
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
+def read_npz(path: Path, wanted: Callable[[str], bool] = bool) -> dict[str, np.ndarray]:
     """Each member is read whole, so that its checksum is tested before it is parsed."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+            names = {name.removesuffix(".npy"): name for name in archive.namelist()}
+            members = {name: archive.read(member) for name, member in names.items() if wanted(name)}
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(str(error)) from None
     return {name: np.lib.format.read_array(io.BytesIO(data)) for name, data in members.items()}
 
 
-def read_arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_arrays(
+    path: Path, wanted: Callable[[str], bool] = bool, fix: str = _RECOMPUTE
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header, and the arrays whose names are `wanted`: by default all."""
     try:
-        arrays = read_npz(path)
+        arrays = read_npz(path, lambda name: name == "header" or wanted(name))
         header, names = json.loads(arrays["header"].item())
-        return header, {name: arrays[name] for name in names}
+        return header, {name: arrays[name] for name in names if wanted(name)}
     except (ValueError, KeyError) as error:
-        raise ValueError(
-            f"the checkpoint {path} is damaged ({error}); delete that one file, and the same "
-            "command will compute what it held again"
-        ) from None
+        raise ValueError(f"the checkpoint {path} is damaged ({error}); {fix}") from None
 
 
 def _is_key(leaf: Any) -> bool:

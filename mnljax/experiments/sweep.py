@@ -11,7 +11,7 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents.base import Agent
-from mnljax.experiments import layout, results, schedule, storage, workers
+from mnljax.experiments import layout, results, schedule, storage, version1, workers
 from mnljax.experiments.checkpoints import FOLDER, REQUEST, Checkpoints
 from mnljax.experiments.experiment import Envs, Experiment
 
@@ -110,6 +110,8 @@ def _in_folder(
 
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file; pass a folder")
+    if not overwrite:
+        version1.refuse_to_resume(out / FOLDER)
     checkpoints = Checkpoints(out / FOLDER, experiment)
     locks = Locks(checkpoints.folder / "locks", shard)
     threads = layout.workers(layout.local_devices())
