@@ -59,7 +59,7 @@ def measure(
     if isinstance(truth, LinearDynamics):
         found = _of_linear_plan(truth, plan)
     else:
-        found = _of_plan(dynamics.model, truth, plan)
+        found = _of_plan(dynamics.model, truth, agent, plan)
     if asked is True or not _OF_PLAN.issuperset(asked):
         diagnose = across_runs(agent.diagnose, dynamics.model.batch_rank)
         found |= diagnose(key, dynamics.model, state, _true_theta(dynamics))
@@ -72,22 +72,31 @@ def measure(
     }
 
 
-def _of_plan(model: Any, dynamics: FiniteDynamics, plan: Plan) -> dict[str, Array]:
+def _at_least(value: Array, floor: Array, rounding: Array) -> Array:
+    return value >= floor - rounding - 8 * jnp.finfo(value.dtype).eps * jnp.abs(floor)
+
+
+def _of_plan(model: Any, dynamics: FiniteDynamics, agent: Agent, plan: Plan) -> dict[str, Array]:
     q = plan.q.reshape(model.horizon, -1, *plan.q.shape[3:])
-    ulp = jnp.finfo(q.dtype).eps * model.horizon
-    rounding = ulp * (8 * model.reward_scale * model.reward_span + jnp.abs(model.reward_shift))
+    units = model.payoffs.standard
+    size = jnp.abs(model.payoffs.anchor + units.origin).max(axis=(0, 1)) + 8 * units.span
+    rounding = jnp.finfo(q.dtype).eps * model.horizon * size
+    allowed = dynamics.gaps < jnp.inf
     start = dot(model.initial, largest(model.by_action(q[0])))
     found = {
-        "optimistic": start >= dynamics.optimal_value - rounding,
-        "optimistic_share": (q >= dynamics.optimal_q - rounding).mean(axis=(0, 1)),
+        "optimistic": _at_least(start, dynamics.optimal_value, rounding),
+        "optimistic_share": _at_least(q, dynamics.optimal_q, rounding).mean(
+            axis=(0, 1), where=allowed
+        ),
     }
     if not isinstance(model, FiniteModel):
         return found
 
     # Only where there is something to explore: not a certain outcome, and not the last stage.
     stages = max(model.horizon - 1, 1)
-    open_pairs = jnp.broadcast_to(model.uncertain, q.shape[:2] + model.uncertain.shape[2:])[:stages]
-    clipped = (q >= model.user_values(jnp.full(q.shape, model.horizon)) - rounding)[:stages]
+    open_pairs = (model.uncertain & allowed)[:stages]
+    own = model.in_units(agent.standard_units)
+    clipped = _at_least(q, own.user_values(jnp.full(q.shape, model.horizon)), rounding)[:stages]
     counts = (clipped & open_pairs).sum(axis=(0, 1)), open_pairs.sum(axis=(0, 1))
     return found | {"clipped_share": counts[0] / jnp.maximum(counts[1], 1)}
 

@@ -18,6 +18,7 @@ from mnljax.kernels.runs import across_runs, for_each_run, per_key
 from mnljax.kernels.scan import kept, lean_scan
 from mnljax.models import Trajectory
 from mnljax.planning import optimal_plan
+from mnljax.precision import in_float64
 from mnljax.pytree import Node
 from mnljax.tiling import compiler_options, widest_mapped
 
@@ -30,18 +31,19 @@ class Run(Node):
     diagnostics: dict[str, Array]  # [K] each, those that were asked for, and any certificate
 
 
-@jax.jit
+@in_float64
+def dynamics_of(env: Env) -> Dynamics:
+    return env.dynamics()
+
+
 def optimal_value(env: Env) -> Array:
     """V*, the best expected return from the initial distribution."""
-    return env.dynamics().optimal_value
+    return dynamics_of(env).optimal_value
 
 
-@jax.jit
 def optimal_policy(env: Env) -> Any:
     """A policy that earns V*, with ties split evenly: [H, S, A], or a `LinearPolicy`."""
-    truth = truth_of(env)
-    model = truth.model if isinstance(truth, LinearQuadraticEnv) else truth.model.about_zero()
-    return optimal_plan(model, truth.parameter).policy
+    return _optimal_policy(truth_of(env), float(jnp.finfo(env.model.initial.dtype).eps))
 
 
 def policy_value(env: Env, policy: Any) -> Array:
@@ -79,7 +81,9 @@ def run(
     agent = as_agent("agent", agent)
     agent.check(env.model)
     asked = wanted(diagnostics, [env], [agent])
-    inputs = validation.random_key(key), env, agent, state, first_episode
+    if state is not None:
+        state = agent.checked_state(env.model, state)
+    inputs = validation.random_key(key), dynamics_of(env), agent, state, first_episode
     # Only an outermost `jit` may have options. Under `jit`, any new array is traced.
     nested = validation.is_traced(inputs, jnp.arange(1) + 1)
     return (_nested_run if nested else _outermost_run)(*inputs, episodes, asked)
@@ -107,7 +111,14 @@ def play(
     return for_each_run((state, record), len(key)) if key.ndim else (state, record)
 
 
-@jax.jit
+@in_float64
+def _optimal_policy(truth: Any, resolution: Array) -> Any:
+    if isinstance(truth, LinearQuadraticEnv):
+        return optimal_plan(truth.model, truth.parameter).policy
+    return truth.optimal_policy(resolution)
+
+
+@in_float64
 def _policy_value(env: Env, policy: Any) -> Array:
     return env.dynamics().value(policy)
 
@@ -119,19 +130,20 @@ def _rollout(key: Array, env: Env, policy: Any) -> Trajectory:
 
 def _run(
     key: Array,
-    env: Env,
+    dynamics: Dynamics,
     agent: Agent,
     state: Any,
     first_episode: Array,
     episodes: int,
     asked: Wanted,
 ) -> Run:
-    state = agent.init(env.model) if state is None else state
+    model = dynamics.model
+    state = agent.entered(model, agent.init(model) if state is None else state)
     play_all: Callable = partial(_play_all, episodes, asked)
-    if all(getattr(method, "handles_runs", False) for method in (agent.plan, agent.update)):
-        play_all = partial(with_runs_last, play_all, widest_mapped(env.model, agent))
-    state, record = play_all(key, env.dynamics(), agent, state, first_episode)
-    return Run(record.pop("regret"), state, record)
+    if agent.handles_runs:
+        play_all = partial(with_runs_last, play_all, widest_mapped(model, agent))
+    state, record = play_all(key, dynamics, agent, state, first_episode)
+    return Run(record.pop("regret"), agent.left(model, state), record)
 
 
 _compiled = partial(jax.jit, _run, static_argnames=("episodes", "asked"))

@@ -1,7 +1,5 @@
 """The interface that every agent has."""
 
-from collections.abc import Callable
-from functools import wraps
 from typing import Any, ClassVar
 
 import jax
@@ -9,11 +7,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.runs import handles_runs
+from mnljax.kernels import runs
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.logs import checked_episodes
 from mnljax.models.trajectory import takes_pieces
-from mnljax.planning import Plan
+from mnljax.planning import Plan, greedy_plan
 from mnljax.pytree import Node, classes_in
 
 _MISMATCHES = {
@@ -45,6 +43,16 @@ class Agent(Node):
         """Whether its `update` has the mark of `takes_pieces`."""
         return getattr(self.update, "takes_pieces", False)
 
+    @property
+    def handles_runs(self) -> bool:
+        """Whether its `plan` and `update` are built in, and so take a last axis of runs."""
+        return all(getattr(method, "handles_runs", False) for method in (self.plan, self.update))
+
+    @property
+    def standard_units(self) -> Any:
+        """Whether it plans with the sensible rewards filling [0, 1], and not as the papers do."""
+        return False
+
     def check(self, model: Model) -> None:
         """Raise a `ValueError` if this agent cannot learn this model."""
         if not isinstance(model, self.models):
@@ -62,6 +70,18 @@ class Agent(Node):
     def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         """The state after one more episode."""
         raise NotImplementedError
+
+    def checked_state(self, model: Any, state: Any) -> Any:
+        """A state that the user passes in, or a `ValueError` if it is not for this model."""
+        return state
+
+    def entered(self, model: Any, state: Any) -> Any:
+        """The state as a loop over episodes of one model carries it."""
+        return state
+
+    def left(self, model: Any, state: Any) -> Any:
+        """The inverse of `entered`, at the end of that loop."""
+        return state
 
     def settled(self, model: Any, state: Any) -> Any:
         """The state at the end of a `replay`, without whatever relied on the order of the log."""
@@ -106,21 +126,8 @@ def checked_for(agent: Agent, model: Model, episodes: Any, one: bool = False) ->
     return episodes
 
 
-def checked_update(update: Callable) -> Callable:
-    """A compiled `update` that handles runs, and checks its trajectory if that is not traced."""
-    compiled = jax.jit(update)
-
-    @handles_runs
-    @takes_pieces
-    @wraps(update)
-    def checked(self: Agent, model: Model, state: Any, trajectory: Trajectory) -> Any:
-        return compiled(self, model, state, checked_for(self, model, trajectory, one=True))
-
-    return checked
-
-
 class Uniform(Agent):
-    """Plays every action with equal probability, and learns nothing."""
+    """Plays every allowed action with equal probability, and learns nothing."""
 
     models: ClassVar = (LogitModel,)
 
@@ -128,12 +135,12 @@ class Uniform(Agent):
         self.check(model)
         return ()
 
-    @handles_runs
+    @runs.handles_runs
     def plan(self, key: Array, model: Any, state: Any) -> Plan:
-        shape = model.horizon, model.states, model.actions, *(1,) * model.batch_rank
-        return Plan(model.user_values(jnp.zeros(shape)), jnp.full(shape, 1 / model.actions, float))
+        shape = model.horizon, model.states * model.actions, *(1,) * model.batch_rank
+        return greedy_plan(model, jnp.zeros(shape))
 
-    @handles_runs
+    @runs.handles_runs
     @takes_pieces
     def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         return state

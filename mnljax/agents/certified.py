@@ -1,15 +1,17 @@
 """The parts of `certified_ucb`. docs/certified.md states and proves what they guarantee."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
-from mnljax import planning
+from mnljax import planning, validation
 from mnljax.agents.mle import MaximumLikelihood
+from mnljax.agents.states import CountedEstimate
 from mnljax.kernels.axes import choose, dot, largest, total
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.intervals import Intervals, frequency_intervals
@@ -22,13 +24,20 @@ from mnljax.pytree import Node
 _SETTLING_FITS = 16  # each one starts from the last one's intervals, and narrows them
 
 
-class IntervalEstimate(Node):
-    theta: Array  # [b, G, T], the penalised MLE at the last refit
-    counts: Array  # [U, T, N], integers
+class IntervalEstimate(CountedEstimate):
+    """Its θ is the penalised MLE at the last refit."""
+
     intervals: Intervals  # [U, T, N]
     refuted: Array  # whether intervals ever clashed: the model is wrong, or δ's bad luck struck
     level: Array  # the log of 1 over the chance that one frequency interval may fail
     episodes: Array
+    premises: Array  # δ and the papers' B, on which the intervals rest
+
+    def following(self, earlier: Self) -> Self:
+        intervals, empty = earlier.intervals.narrowed(self.intervals)
+        return self.replace(
+            intervals=intervals, refuted=earlier.refuted | self.refuted | empty.any()
+        )
 
 
 class AnytimeIntervals(Node):
@@ -54,7 +63,18 @@ class AnytimeIntervals(Node):
             jnp.asarray(False),
             jnp.log(2 * jnp.maximum(tests, 1)) - jnp.log(self.delta),
             jnp.int32(0),
+            jax.lax.stop_gradient(jnp.array([self.delta, model.bound])),
         )
+
+    def check_state(self, model: FiniteModel, state: Any) -> None:
+        premises = getattr(state, "premises", None), self.delta, model.bound
+        if premises[0] is None or validation.is_traced(premises):
+            return
+        if not np.allclose(premises[0], premises[1:], rtol=validation.ROUNDING, atol=0):
+            raise ValueError(
+                "state holds intervals that were proved for another delta or bound; "
+                "keep both as they were, or start afresh and replay your log"
+            )
 
     @handles_runs
     @takes_pieces
@@ -85,16 +105,18 @@ class AnytimeIntervals(Node):
 
     def _refitted(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
         size, blocks, stages = model.parameter_shape
-        ridge = size / model.bound**2  # this minimises the part of the radius that depends on it
+        bound, lengths = model.ball  # the proof is for lengths·θ, where the ball is round
+        ridge = size / bound**2  # this minimises the part of the radius that depends on it
         level = math.log(2 * blocks * stages) - jnp.log(self.delta)
         data = Counts(model.features, model.offsets, model.block, state.counts.astype(float), ridge)
-        theta, _ = data.minimise(state.theta, steps=1)  # the set is valid around any centre
+        data, last = data.in_coordinates(lengths)._replace(penalty=None), state.theta * lengths
+        theta, _ = data.minimise(last, steps=1)  # the set is valid around any centre
         # With a huge bound a step can overflow. That fit is then passed over.
-        theta = jnp.where(jnp.isfinite(total(theta)), theta, state.theta)
-        found = likelihood_ellipsoid(data, theta, state.intervals.low, model.bound, level)
+        theta = jnp.where(jnp.isfinite(total(theta)), theta, last)
+        found = likelihood_ellipsoid(data, theta, state.intervals.low, bound, level)
         intervals, empty = state.intervals.narrowed(found.intervals)
         refuted = state.refuted | empty.any(axis=(0, 1))
-        return state.replace(theta=theta, intervals=intervals, refuted=refuted)
+        return state.replace(theta=theta / lengths, intervals=intervals, refuted=refuted)
 
     def intervals(self, model: FiniteModel, state: IntervalEstimate) -> Intervals:
         return state.intervals
@@ -135,19 +157,25 @@ class IntervalOptimism(Node):
 
     @handles_runs
     def solve(self, key: Array, model: FiniteModel, region: IntervalRegion) -> planning.Solution:
-        return planning.backward_induction(model, Intervals.best, region.intervals)
+        return planning.backward_induction(
+            model, Intervals.best, region.intervals.widened(), relative=True
+        )
 
     @handles_runs
     def certificate(
         self, model: FiniteModel, region: IntervalRegion, solution: planning.Solution, policy: Array
     ) -> Array:
         """The most that any policy may earn, less the least that this one may, in user units."""
-        most = dot(model.initial, largest(model.by_action(solution.q[0])))
-        policy = policy.reshape(solution.q.shape)
+        q, payoffs = solution.relative_q, model.payoffs
+        most = dot(model.initial, largest(model.by_action(q[0]))) + solution.baseline[0, 0]
+        rewards, policy = payoffs.own / model.reward_scale, policy.reshape(q.shape)
+        intervals = region.intervals.widened()
         least = planning.evaluate(
-            model, region.intervals, model.rewards, policy, model.outcome_rewards, Intervals.worst
+            model, intervals, rewards, policy, model.outcome_rewards, Intervals.worst
         )
-        largest_value = largest(jnp.abs(solution.q[0])) + model.reward_span
-        rounding = 8 * jnp.finfo(most.dtype).eps * model.horizon * largest_value
-        gap = jnp.where(region.refuted, model.horizon * model.reward_span, most - least + rounding)
-        return gap * model.reward_scale
+        sensible = jnp.abs(payoffs.standard.origin).max(axis=(0, 1)) + payoffs.standard.span
+        size = jnp.abs(most) + jnp.abs(least) + model.horizon * sensible / model.reward_scale
+        gap = (
+            most - least + 8 * jnp.finfo(most.dtype).eps * model.horizon * size
+        ) * model.reward_scale
+        return jnp.where(region.refuted, model.horizon * payoffs.units.span, gap)

@@ -24,7 +24,7 @@ from mnljax.pytree import Node
 class Pair(Node):
     """One state and action, with the ellipsoid that holds its block of θ."""
 
-    features: Array  # [U, b], zero for a masked outcome
+    features: Array  # [U, b], in the model's stored coordinates; zero for a masked outcome
     offsets: Array  # [U], −∞ for a masked outcome
     theta: Array  # [b], the centre
     whitener: Array  # [b, b], the W with WᵀW = 𝓗⁻¹
@@ -48,7 +48,9 @@ class EllipsoidRegion(Node):
     metric: Array  # [b, b, G, T]
     radius: Array
     episode: Array  # the one that it is for, counted from 1
-    ridge: Array | None = None  # [b, G, T], the diagonal that the metric began as, if it is kept
+    prior: Array | None = (
+        None  # [b, b, G, 1], the part of the metric that is no data, if it is kept
+    )
 
     def pairs(self, model: FiniteModel) -> Pair:
         """Every pair at once: each leaf is a [..., T, N] table."""
@@ -81,8 +83,8 @@ class _EllipsoidSet(ConfidenceSet):
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> EllipsoidRegion:
         metric = getattr(estimator, self.reads)(model, state)
         episode = state.episodes + 1
-        radius, ridge = resolve(self.radius, model, episode), getattr(state, "ridge", None)
-        return EllipsoidRegion(state.theta, metric, radius, episode, ridge)
+        radius, prior = resolve(self.radius, model, episode), getattr(state, "prior", None)
+        return EllipsoidRegion(state.theta, metric, radius, episode, prior)
 
 
 class Ellipsoid(_EllipsoidSet):

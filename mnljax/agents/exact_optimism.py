@@ -21,16 +21,19 @@ _RESTART_SPACING = 50
 
 
 class GradientRegion(Node):
+    """The set is held for lengths·θ, in which coordinates the user's ball is round."""
+
     bounds: GradientSet
+    lengths: Array  # [b, G, 1]
     episodes: Array
 
     @property
     def theta(self) -> Array:
-        return self.bounds.estimate
+        return self.bounds.estimate / self.lengths
 
     def contains(self, theta: Array) -> Array:
         """Whether a stored θ of the ball is in the set at every stage."""
-        return (self.bounds.distance(theta)[0] <= self.bounds.radius).all(axis=0)
+        return (self.bounds.distance(theta * self.lengths)[0] <= self.bounds.radius).all(axis=0)
 
 
 class GradientConfidence(ConfidenceSet):
@@ -40,8 +43,10 @@ class GradientConfidence(ConfidenceSet):
 
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> GradientRegion:
         radius = resolve(self.radius, model, state.episodes + 1)
-        bounds = GradientSet(estimator.likelihood(model, state), state.theta, radius, model.bound)
-        return GradientRegion(bounds, state.episodes)
+        bound, lengths = model.ball
+        data = estimator.likelihood(model, state).in_coordinates(lengths)
+        bounds = GradientSet(data, state.theta * lengths, radius, bound)
+        return GradientRegion(bounds, lengths, state.episodes)
 
 
 class Maximisers(Node):
@@ -71,7 +76,7 @@ class ExactOptimism(Node):
         if last is None:
             warm = jnp.zeros((*bounds.estimate.shape[:2], 1, pairs))
         else:
-            warm = jnp.moveaxis(last.details.points, 0, 2)
+            warm = jnp.moveaxis(last.details.points * region.lengths, 0, 2)
 
         def backup(stage: Any, values: Array) -> tuple[Array, Maximisers]:
             # Put the stage axis back. The pairs to maximise for become the solver's batch axis.
@@ -83,12 +88,13 @@ class ExactOptimism(Node):
             pair, values = Observation(block, features, offsets, block), values[:, None]
             best = maximise(own, pair, values, warm, self.restarts, restart)
             found = best.value[0] > -jnp.inf
-            details = Maximisers(best.point[:, :, 0], found, best.residual[0])
+            details = Maximisers(best.point[:, :, 0] / region.lengths, found, best.residual[0])
             return dot(pair.probabilities(best.point), values)[0], details
 
         per_stage = bounds.data.counts, bounds.estimate[..., None], warm
-        tables = model.block, model.features, model.offsets, *per_stage
-        return planning.backward_induction(model, backup, tables, limits=(0, model.horizon))
+        tables = model.block, bounds.data.features, model.offsets, *per_stage
+        limits = 0, model.horizon
+        return planning.backward_induction(model, backup, tables, limits=limits, relative=True)
 
     def diagnose(self, solution: planning.Solution) -> dict[str, Array]:
         found: Maximisers = solution.details

@@ -7,9 +7,8 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
-from mnljax.kernels.axes import computed_once, dot, sliced, unfused
+from mnljax.kernels.axes import dot, sliced
 from mnljax.kernels.bonus import LEMMA_3_WEIGHT, largest_squared_norm, whitened_taylor_bonus
-from mnljax.kernels.likelihood import anchored
 from mnljax.kernels.linalg import safe_sqrt, whiten
 from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.models import FiniteModel
@@ -41,7 +40,7 @@ class Bonus(Node):
 
         tables = jax.tree.map(model.as_table, self), region.pairs(model)
         return planning.backward_induction(
-            model, add_bonus, tables, limits=(0, model.horizon), prepare=prepare
+            model, add_bonus, tables, limits=(0, model.horizon), prepare=prepare, relative=True
         )
 
 
@@ -65,6 +64,14 @@ class TaylorBonus(Bonus):
         )
 
 
+class UnclippedTaylorBonus(TaylorBonus):
+    """Caps V at H, and acts on the Q that is not capped (Cho et al. 2024, Eq. 104)."""
+
+    @handles_runs
+    def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
+        return super().solve(key, model, region).replace(clips_q=False)
+
+
 class LargestNormBonus(Bonus):
     """2Hβ·max_u ‖φ_u‖_{A⁻¹}, the bonus of Hwang and Oh (Li et al. 2024, Eq. 5)."""
 
@@ -72,8 +79,7 @@ class LargestNormBonus(Bonus):
 
     @handles_runs
     def bonus(self, pair: Pair) -> Array:
-        features = unfused(computed_once(anchored(pair.features, pair.offsets)))
         widest = safe_sqrt(
-            largest_squared_norm([sliced(x) for x in whiten(pair.whitener, features)])
+            largest_squared_norm([sliced(x) for x in whiten(pair.whitener, pair.features)])
         )
         return 2 * pair.horizon * (pair.radius * widest)

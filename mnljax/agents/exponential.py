@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.base import Agent, checked_update
 from mnljax.agents.one_parameter import Choice
 from mnljax.agents.penalised import LeastSquares, PenalisedLikelihood, Penalty
 from mnljax.agents.settings import Setting, resolve
+from mnljax.agents.states import Resumable, checked_update, with_carried_state
 from mnljax.agents.warm_up import warm_up_policy
 from mnljax.kernels.axes import choose
 from mnljax.kernels.runs import across_runs, handles_runs
@@ -28,7 +28,7 @@ class MixtureRadius(Node):
         return prior + estimator.log_volume_ratio(model, state) + jnp.log(2 / self.delta)
 
 
-class ExponentialFamilyAgent(Agent):
+class ExponentialFamilyAgent(Resumable):
     """Fits the penalised MLE, lets a rule choose a θ near it, and plans as if that were true.
 
     On a linear-Gaussian model, the first `warm_up` episodes play noise instead. That is not in the
@@ -47,14 +47,18 @@ class ExponentialFamilyAgent(Agent):
         if self.penalty is not None:
             family.require_size(self.penalty.matrix, model)
 
-    @jax.jit
-    def init(self, model: Model) -> Any:
-        self.check(model)
+    def laid_out(self, model: Model, state: Any) -> Model:
+        full = self.penalty is not None and self.penalty.matrix.ndim == 2 + model.batch_rank
+        if full and isinstance(model, LogitModel) and model.parameter_shape[1] > 1:
+            return across_runs(model.as_one_block, model.batch_rank)()
+        return model
+
+    def first_state(self, model: Model) -> Any:
         model, estimator = self._view(model)
         return estimator.init(model)
 
     @handles_runs
-    @jax.jit
+    @with_carried_state
     def plan(self, key: Array, model: Model, state: Any) -> planning.Plan:
         plan = planning.optimal_plan(
             self._view(model)[0], state.theta + self._choose(key, model, state)[0]
@@ -74,25 +78,17 @@ class ExponentialFamilyAgent(Agent):
         model, estimator = self._view(model)
         return estimator.update(model, state, trajectory)
 
-    @jax.jit
-    def stored_estimate(self, model: Model, state: Any) -> Array:
-        """The penalised MLE θₙ."""
-        view = self._view(model)[0]
-        return state.theta if view is model else model.pack(view.unpack(state.theta))
-
-    @jax.jit
+    @with_carried_state
     def chosen_theta(self, key: Array, model: Model, state: Any) -> Array:
         """The θ that `plan` plans in with this key, shaped like `env.theta`."""
         return self._view(model)[0].unpack(state.theta + self._choose(key, model, state)[0])
 
-    @jax.jit
     def divergence(self, model: Model, state: Any, theta: Any) -> Array:
         """Σ KL(θₙ, θ) + (η/2)‖θ − θₙ‖²_𝔸. The confidence set is where this is within the radius."""
-        model, estimator = self._view(model)
-        offset = model.pack(family.checked_theta(model, theta)) - state.theta
-        return estimator.divergence(model, state).value(offset)
+        stored = self.laid_out(model, state).pack(family.checked_theta(model, theta))
+        return self._divergence(model, state, stored)
 
-    @jax.jit
+    @with_carried_state
     def confidence_radius(self, model: Model, state: Any) -> Array:
         """βₙ."""
         if self.radius is None:
@@ -112,6 +108,7 @@ class ExponentialFamilyAgent(Agent):
         return {name: resolve(setting, model, episode) for name, setting in settings.items()}
 
     @handles_runs
+    @with_carried_state
     def diagnose(self, key: Array, model: Model, state: Any, truth: Array) -> dict[str, Array]:
         found = across_runs(self._against, model.batch_rank)(model, state, truth)
         return found | self._choose(key, model, state)[1]
@@ -137,8 +134,15 @@ class ExponentialFamilyAgent(Agent):
             found["estimator_residual"] = state.residual
         if self.radius is not None:
             found["confidence_radius"] = radius = self.confidence_radius(model, state)
-            found["covered"] = self.divergence(model, state, theta) <= radius
+            own = self.laid_out(model, state)
+            stored = truth if own is model else own.pack(theta)
+            found["covered"] = self._divergence(model, state, stored) <= radius
         return found
+
+    @with_carried_state
+    def _divergence(self, model: Model, state: Any, stored: Array) -> Array:
+        model, estimator = self._view(model)
+        return estimator.divergence(model, state).value(stored - state.theta)
 
     def _choose(self, key: Array, model: Model, state: Any) -> Choice:
         radius = None if self.radius is None else self.confidence_radius(model, state)
@@ -149,7 +153,5 @@ class ExponentialFamilyAgent(Agent):
         """The model in the form that the estimate is stored in, and its estimator."""
         if isinstance(model, LinearGaussianModel):
             return model, LeastSquares(self.regularization, self.penalty)
-        full = self.penalty is not None and self.penalty.matrix.ndim == 2 + model.batch_rank
-        if full and model.parameter_shape[1] > 1:
-            model = across_runs(model.as_one_block, model.batch_rank)()
+        model = self.laid_out(model, None).in_units()
         return model, PenalisedLikelihood(self.regularization, penalty=self.penalty)

@@ -3,47 +3,30 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
 
 from mnljax import validation
 from mnljax.agents.exponential import MixtureRadius
 from mnljax.agents.penalised import Penalty
+from mnljax.agents.settings import Constant
 from mnljax.agents.tuned import TUNED, Choices
 from mnljax.agents.warm_up import WarmUp
-from mnljax.models import LinearGaussianModel, Model, family
-from mnljax.pytree import Node
-
-
-class PriorWeight(Node):
-    """η = value + observations × what a step reveals, so defaults follow the features' scale."""
-
-    value: Any = 0.0
-    observations: Any = 0.0
-
-    def __call__(self, model: Model, episode: Any) -> Array:
-        if isinstance(model, LinearGaussianModel):
-            information: Any = 1.0
-        elif model.family is None:
-            information = (model.feature_norm * model.feature_scale) ** 2
-        else:
-            information = model.family.information
-        return self.value + self.observations * information
+from mnljax.models import family
 
 
 class FamilyChoices(Choices):
-    def prior(self, regularization: Any, penalty: Any) -> tuple[PriorWeight, Penalty | None]:
+    def prior(self, regularization: Any, penalty: Any) -> tuple[Constant, Penalty | None]:
         """The paper leaves η free. It is 1 under its constants, and beside a user's own 𝔸."""
         if regularization is None and penalty is None and not self.theory:
-            return PriorWeight(observations=TUNED[self.agent]["regularization"]), None
+            return self("regularization", None), None
         weight = validation.number(
             "regularization", 1 if regularization is None else regularization
         )
         if penalty is None:
-            return PriorWeight(weight), None
+            return Constant(weight), None
         matrix = family.checked_penalty(penalty)
         xp = validation.array_module(matrix)
         norm = (matrix if matrix.ndim == 1 else xp.linalg.eigvalsh(matrix)).max()
-        return PriorWeight(weight), Penalty(jnp.asarray(matrix, float), jnp.asarray(norm, float))
+        return Constant(weight), Penalty(jnp.asarray(matrix, float), jnp.asarray(norm, float))
 
     def radius(self, given: Any) -> Any:
         if given is not None:

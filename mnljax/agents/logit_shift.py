@@ -1,6 +1,5 @@
 """The parts of `logit_ucb`. Neither depends on the units of the rewards or of any feature."""
 
-import math
 from typing import Any, ClassVar
 
 import jax
@@ -9,14 +8,24 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, Pair
-from mnljax.kernels.axes import add_all, choose, computed_once, dot, extremes, largest, take, total
-from mnljax.kernels.counts import block_sums
-from mnljax.kernels.likelihood import anchored, mean_feature
+from mnljax.kernels.axes import (
+    add_all,
+    choose,
+    computed_once,
+    dot,
+    extremes,
+    largest,
+    positions,
+    take,
+    total,
+)
+from mnljax.kernels.likelihood import mean_feature
 from mnljax.kernels.linalg import (
     identity,
     inverse_cholesky,
     matvec,
     safe_sqrt,
+    sandwich,
     squared_norm,
     whiten,
 )
@@ -29,27 +38,14 @@ _PATIENCE, _DOUBT, _MOSTLY_PRIOR = 3, 2, 0.6
 
 
 class StandardisedPrior(Node):
-    """A diagonal λ, [b, G, T], under which centred logits have about this standard deviation."""
+    """The prior under which a typical pair's centred logits have this standard deviation."""
 
     logit_scale: Any
 
+    standard: ClassVar = 1
+
     def __call__(self, model: FiniteModel, episode: Any) -> Array:
-        even = model.mask / total(model.mask.astype(float))
-        features = anchored(model.features, model.offsets)
-        variances = mean_feature(even, jnp.square(features - mean_feature(even, features)))
-        used = (variances > 0).astype(float)
-        shape = *model.parameter_shape[:2], 1 if model.shared else used.shape[1]
-
-        def summed(table: Array) -> Array:
-            return block_sums(jnp.ones_like(table[:1]), table[None], model.block, shape)
-
-        # A pair's variance is shared evenly among the coordinates that it uses.
-        load, users = summed(variances * total(used)), summed(used)
-        precision = jnp.where(users > 0, load / jnp.maximum(users, 1), 1)
-        # A few pairs with large features must not leave the rest with no doubt.
-        doubt = total(variances / model.per_pair(precision)).reshape(shape[2], -1)
-        typical = jnp.nanquantile(jnp.where(doubt > 0, doubt, jnp.nan), 0.5, 1, method="lower")
-        return precision * jnp.where(typical < 1 / 4, 4 * typical, 1) / self.logit_scale**2
+        return 1 / self.logit_scale**2
 
 
 class LogitShift(Node):
@@ -76,6 +72,8 @@ class LogitShift(Node):
 
     @handles_runs
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
+        stakes = jnp.log(_uses(model))
+
         def raised(prepared: Any, shares: Array) -> tuple[Array, Array]:
             """The optimistic m, and how much of its rise one more sample would take away."""
             pair, untried, p, moves = prepared
@@ -84,12 +82,15 @@ class LogitShift(Node):
             slope = computed_once(mean_feature(weighted, pair.features))
             whitened = whiten(pair.whitener, slope[None])
             error = computed_once(squared_norm(whitened)[0])
-            prior_error = add_all(untried[j] * (x * x) for j, x in enumerate(whitened))[0]
+            stacked = computed_once(jnp.stack(whitened, axis=1))
+            prior_error = add_all(
+                stacked[:, j] * x for j, x in enumerate(whiten(untried, stacked))
+            )[0]
             from_prior = 1 - _ratio(error - prior_error, error)  # 1 with no slope
             per_sample = _ratio(error, dot(weighted, shares - mean))
             neglect = jnp.log(1 + per_sample * (region.episode / _PATIENCE)) / 2
             untested = _DOUBT * region.episode * jnp.maximum(from_prior - _MOSTLY_PRIOR, 0)
-            growth = self.growth * (math.log(_uses(model)) + neglect + untested)
+            growth = self.growth * (stakes + neglect + untested)
             squared = computed_once(pair.radius**2 + growth)
             along = dot(weighted, moves)
             bend = dot(weighted, jnp.square(moves - dot(p, moves)))
@@ -104,7 +105,7 @@ class LogitShift(Node):
         def prepare(tables: tuple[Pair, Array]) -> Any:
             pair, untried = tables
             moves = matvec(pair.features, take(pair.whitener, region.episode % len(pair.theta)))
-            prepared = pair, computed_once(untried), computed_once(pair.probabilities), moves
+            prepared = pair, untried, computed_once(pair.probabilities), moves
             if not tabulated:
                 return pair.offsets, prepared
             orders = identity(2, pair.radius.ndim).astype(float)
@@ -121,18 +122,26 @@ class LogitShift(Node):
                 high, fading = raised(prepared, shares)
             return worst + (best - worst) * high, (best - worst) * fading if model.shared else None
 
-        ridge = jnp.zeros_like(region.theta) if region.ridge is None else region.ridge
-        # The prior's share of the variance along each axis of the ellipsoid.
-        untried = matvec(jnp.square(inverse_cholesky(region.metric)), ridge)
+        # The prior's share of the variance, as a quadratic form folded onto one triangle.
+        prior = jnp.zeros_like(region.metric) if region.prior is None else region.prior
+        untried = sandwich(inverse_cholesky(region.metric), prior)
+        index = positions(len(prior), prior.ndim - 2)
+        untried = computed_once(untried * (1 + jnp.sign(index[:, None] - index)))
         tables = region.pairs(model), model.per_pair(untried)
-        solution = planning.backward_induction(model, backup, tables, prepare=prepare)
+        solution = planning.backward_induction(
+            model, backup, tables, prepare=prepare, relative=True
+        )
         return _with_near_ties(model, solution) if model.shared else solution
 
 
-def _uses(model: FiniteModel) -> float:
-    """H·A/G within [1, H] if the stages share θ: a state has A pairs among the G blocks."""
-    share = min(model.actions / model.parameter_shape[1], 1)
-    return max(model.horizon * share, 1) if model.shared else 1
+def _uses(model: FiniteModel) -> Array:
+    """H times the share of θ's directions that one state's actions use, within [1, H]."""
+    if not model.shared:
+        return jnp.ones(())
+    directions = total(model.mask.astype(float)) - 1
+    each = directions.sum(axis=(0, 1)) / jnp.maximum((directions > 0).sum(axis=(0, 1)), 1)
+    share = model.actions * each / jnp.maximum(model.basis.live.sum(axis=(0, 1)), 1)
+    return jnp.clip(model.horizon * share, 1, model.horizon)
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:
@@ -147,9 +156,11 @@ def _with_near_ties(model: FiniteModel, solution: planning.Solution) -> planning
     A plan stands for a whole episode. Where stages share θ it would otherwise spend all H steps
     on an action that one step can rule out.
     """
-    shape = model.horizon, model.states, model.actions, *solution.q.shape[2:]
-    q, fading = solution.q.reshape(shape), solution.details.reshape(shape)
+    shape = model.horizon, model.states, model.actions, *solution.unclipped.shape[2:]
+    q, fading = solution.unclipped.reshape(shape), solution.details.reshape(shape)
     best, floor = (
         computed_once(largest(jnp.moveaxis(x, 2, 0)))[:, :, None] for x in (q, q - fading)
     )
-    return solution.replace(unclipped=jnp.where(q >= floor, best, q).reshape(solution.q.shape))
+    return solution.replace(
+        unclipped=jnp.where(q >= floor, best, q).reshape(solution.unclipped.shape)
+    )

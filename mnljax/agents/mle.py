@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.agents.settings import Setting, resolve
+from mnljax.agents.settings import Setting, prior_shape, resolve
+from mnljax.agents.states import CountedEstimate
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import LogitModel, Trajectory
@@ -14,9 +15,7 @@ from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
 
 
-class LikelihoodEstimate(Node):
-    theta: Array  # [b, G, T]
-    counts: Array  # [U, T, N], integers
+class LikelihoodEstimate(CountedEstimate):
     episodes: Array
     residual: Array  # the most by which the last Newton step changed a difference of logits
 
@@ -47,9 +46,12 @@ class MaximumLikelihood(Node):
 
     def likelihood(self, model: LogitModel, state: LikelihoodEstimate) -> Counts:
         weight = resolve(self.regularization, model, state.episodes + 1)
-        return Counts(
-            model.features, model.offsets, model.block, state.counts.astype(float), weight
-        )
+        tables = model.features, model.offsets, model.block, state.counts.astype(float)
+        return Counts(*tables, weight, self.penalty_matrix(model))
+
+    def penalty_matrix(self, model: LogitModel) -> Array:
+        """[b, b, G, 1], what λ multiplies."""
+        return prior_shape(self.regularization, model)
 
     def hessian(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
         data = self.likelihood(model, state)

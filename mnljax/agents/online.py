@@ -1,42 +1,59 @@
 """Estimators whose cost per episode is constant."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
-from mnljax.agents.settings import Setting, resolve
-from mnljax.kernels.linalg import diagonal, identity
+from mnljax.agents.settings import Setting, prior_shape, resolve
+from mnljax.agents.states import Stamped
+from mnljax.kernels.linalg import matvec, sandwich, transposed
 from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
+from mnljax.models.basis import Basis
 from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
 
 
-class OnlineEstimate(Node):
-    """`model.unpack(state.theta)` gives the estimate in the user's order and units."""
+class OnlineEstimate(Stamped):
+    """`agent.estimate(model, state)` gives the estimate in the user's order and units."""
 
     iterate: Iterate  # its last axis is T, one estimate per stage or one for all
     episodes: Array  # how many have been seen
-    ridge: Array | None = None  # [b, G, T], the prior's precision, in a `LaplaceFilter`
+    prior: Array | None = None  # [b, b, G, 1], the prior's precision, in a `LaplaceFilter`
+    # Whether the iterate's matrix sums φφᵀ and not Hessians. No agent may mistake one for the other.
+    is_gram: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def theta(self) -> Array:
         """[b, G, T]"""
         return self.iterate.theta
 
+    def moved(self, change: Array, inverse: Array) -> Self:
+        return self._mapped(lambda x: matvec(change, x), lambda x: sandwich(transposed(inverse), x))
+
+    def as_one_block(self, basis: Basis) -> Self:
+        dense = jax.vmap(basis.dense, -1, -1)
+        return self._mapped(lambda x: basis.in_order(x)[:, None], lambda x: dense(x)[:, :, None])
+
+    def _mapped(self, vector: Any, matrix: Any) -> Self:
+        theta, hessian, theta_lost, hessian_lost = self.iterate
+        iterate = Iterate(vector(theta), matrix(hessian), vector(theta_lost), matrix(hessian_lost))
+        return self.replace(iterate=iterate, prior=jax.tree.map(matrix, self.prior))
+
 
 class OnlineEstimator(Node):
     """Starts from θ = 0 and the matrix λI, and takes one `step` for each transition."""
 
     step_size: Setting  # η
-    regularization: Setting  # λ, one number or a [b, G, T] diagonal
+    regularization: Setting  # λ
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         theta = jnp.zeros(model.parameter_shape)
-        ridge = identity(len(theta), 2) * resolve(self.regularization, model)
+        ridge = resolve(self.regularization, model) * prior_shape(self.regularization, model)
         return OnlineEstimate(Iterate.at(theta, ridge + jnp.zeros_like(theta)), jnp.int32(0))
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
@@ -63,7 +80,7 @@ class OnlineEstimator(Node):
     def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
         return {
             "step_size": resolve(self.step_size, model),
-            "regularization": resolve(self.regularization, model).mean(),
+            "regularization": resolve(self.regularization, model),
         }
 
 
@@ -71,7 +88,7 @@ class OnlineMirrorDescent(OnlineEstimator):
     """Mirror descent on a second-order model of each loss (Li et al. 2024, Eq. 9)."""
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
-        return mirror_step(iterate, seen, resolve(self.step_size, model), model.bound)
+        return mirror_step(iterate, seen, resolve(self.step_size, model), model.ball)
 
     def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         return state.iterate.hessian
@@ -82,7 +99,7 @@ class LaplaceFilter(OnlineEstimator):
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         first = super().init(model)
-        return first.replace(ridge=diagonal(first.iterate.hessian))
+        return first.replace(prior=first.iterate.hessian[..., :1])
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         return mirror_step(iterate, seen, resolve(self.step_size, model), None)
@@ -99,7 +116,7 @@ class ImplicitMirrorDescent(OnlineEstimator):
     """Mirror descent on each loss itself (Li et al. 2024, Eq. 8)."""
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
-        return implicit_step(iterate, seen, resolve(self.step_size, model), model.bound)
+        return implicit_step(iterate, seen, resolve(self.step_size, model), model.ball)
 
     def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         return state.iterate.hessian
@@ -110,9 +127,12 @@ class OnlineNewton(OnlineEstimator):
 
     kappa: Setting
 
+    def init(self, model: FiniteModel) -> OnlineEstimate:
+        return super().init(model).replace(is_gram=True)
+
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         kappa, step_size = resolve(self.kappa, model), resolve(self.step_size, model)
-        return online_newton_step(iterate, seen, kappa, step_size, model.bound)
+        return online_newton_step(iterate, seen, kappa, step_size, model.ball)
 
     def gram(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         return state.iterate.hessian

@@ -1,6 +1,6 @@
 """The penalised MLE of Chowdhury et al. (2021), which minimises −Σ log P_θ + (η/2)‖θ‖²_𝔸.
 
-η and 𝔸 are in the user's units. Both estimators give the divergence D around their estimate, and
+A given η and 𝔸 are in the user's units. Both estimators give the divergence D around their estimate, and
 the bound on log C that Theorem 1's radius needs.
 """
 
@@ -10,12 +10,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.mle import LikelihoodEstimate, MaximumLikelihood
-from mnljax.agents.settings import Setting, resolve
+from mnljax.agents.settings import Setting, is_standard, resolve
 from mnljax.kernels import ridge
 from mnljax.kernels.axes import computed_once, largest
-from mnljax.kernels.counts import Counts
 from mnljax.kernels.divergence import GaussianDivergence, LogitDivergence
-from mnljax.kernels.linalg import identity, inverse_cholesky, log_determinant, matmul, transposed
+from mnljax.kernels.linalg import (
+    identity,
+    inverse_cholesky,
+    log_determinant,
+    matmul,
+    sandwich,
+    transposed,
+)
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import LinearGaussianModel, LogitModel, Trajectory
 from mnljax.pytree import Node
@@ -33,11 +39,6 @@ class PenalisedLikelihood(MaximumLikelihood):
 
     penalty: Penalty | None = None
 
-    def likelihood(self, model: LogitModel, state: LikelihoodEstimate) -> Counts:
-        data = super().likelihood(model, state)
-        weight = data.regularization / model.feature_scale**2
-        return data._replace(regularization=weight, penalty=self._blocks(model))
-
     def divergence(self, model: LogitModel, state: LikelihoodEstimate) -> LogitDivergence:
         return LogitDivergence.around(self.likelihood(model, state), state.theta)
 
@@ -50,14 +51,21 @@ class PenalisedLikelihood(MaximumLikelihood):
         norm = own if self.penalty is None else self.penalty.norm
         return norm * model.parameter_shape[2] * (model.bound / model.feature_scale) ** 2
 
-    def _blocks(self, model: LogitModel) -> Array | None:
+    def penalty_matrix(self, model: LogitModel) -> Array:
+        """𝔸 in stored coordinates. A tuned η multiplies the features' spread instead."""
         if self.penalty is None:
-            return None if model.family is None else jnp.expand_dims(model.family.penalty, 3)
+            own = model.user_metric if model.family is None else model.family.penalty
+            own = jnp.where(is_standard(self.regularization), model.spread, own)
+            return jnp.expand_dims(own, 3)
         matrix = self.penalty.matrix
         if matrix.ndim == 2 + model.batch_rank:
-            return jnp.expand_dims(matrix, (2, 3))
-        diagonal = jnp.take_along_axis(matrix[:, None], model.coordinates, 0, fill_value=1)
-        return jnp.expand_dims(identity(len(diagonal), diagonal.ndim - 1) * diagonal, 3)
+            matrix = jnp.expand_dims(matrix, 2)
+        else:
+            diagonal = jnp.take_along_axis(
+                matrix[:, None], model.basis.coordinates, 0, fill_value=1
+            )
+            matrix = identity(len(diagonal), diagonal.ndim - 1) * diagonal
+        return jnp.expand_dims(sandwich(transposed(model.basis.axes), matrix), 3)
 
 
 def _trust(model: LinearGaussianModel, theta: Array, inputs: Array, following: Array) -> Array:

@@ -9,11 +9,11 @@ as √log(1/δ), which is a heuristic and guarantees nothing.
 from typing import Any
 
 from mnljax import validation
-from mnljax.agents import theory
+from mnljax.agents import theory, theory_cho
 from mnljax.agents.base import Agent, Uniform
 from mnljax.agents.confidence import Ellipsoid, GramEllipsoid
 from mnljax.agents.exact_optimism import ExactOptimism, GradientConfidence
-from mnljax.agents.exploration import Greedy, LargestNormBonus, TaylorBonus
+from mnljax.agents.exploration import Greedy, LargestNormBonus, TaylorBonus, UnclippedTaylorBonus
 from mnljax.agents.exponential import ExponentialFamilyAgent
 from mnljax.agents.family_choices import FamilyChoices
 from mnljax.agents.mle import MaximumLikelihood
@@ -76,7 +76,7 @@ def ucrl_mnl(
         "regularization", regularization, theory.LikelihoodRegularization(choose.delta)
     )
     kappa = choose("kappa", kappa, theory.Kappa())
-    radius = choose("radius", radius, theory.GramRadius(kappa, choose.delta))
+    radius = choose("radius", radius, theory.GramRadius(kappa, regularization, choose.delta))
     estimator = MaximumLikelihood(regularization, kappa)
     return ModelBasedAgent(estimator, GramEllipsoid(radius), LargestNormBonus())
 
@@ -89,10 +89,10 @@ def ucrl_mnl_plus(
     regularization: Any = None,
     delta: Any = None,
 ) -> Agent:
-    """UCRL-MNL+ (Cho et al. 2024): UCRL-MNL-OL with 3 in place of 5/2."""
+    """UCRL-MNL+ (Cho et al. 2024): a Taylor bonus with 3 for 5/2, and a Q that is not capped."""
     choose = Choices("ucrl_mnl_plus", constants, delta)
-    estimator = _mirror_descent(choose, step_size, regularization)
-    return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), TaylorBonus(CHO_WEIGHT))
+    parts = _cho_mirror_descent(choose, radius, step_size, regularization)
+    return ModelBasedAgent(*parts, UnclippedTaylorBonus(CHO_WEIGHT))
 
 
 def orrl_mnl(
@@ -105,8 +105,8 @@ def orrl_mnl(
 ) -> Agent:
     """ORRL-MNL (Cho et al. 2024): optimistic sampling along each outcome's centred feature."""
     choose = Choices("orrl_mnl", constants, delta)
-    estimator = _mirror_descent(choose, step_size, regularization)
-    return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), CentredFeatureNoise())
+    parts = _cho_mirror_descent(choose, radius, step_size, regularization)
+    return ModelBasedAgent(*parts, CentredFeatureNoise())
 
 
 def rrl_mnl(
@@ -120,14 +120,15 @@ def rrl_mnl(
 ) -> Agent:
     """RRL-MNL (Cho et al. 2024): noise of scale σ, the `radius`, along the dominant feature."""
     choose = Choices("rrl_mnl", constants, delta)
-    step_size, regularization = (
-        choose("step_size", step_size),
-        choose("regularization", regularization),
+    step_size = choose("step_size", step_size, Constant(1.0))
+    regularization = choose("regularization", regularization, Constant(1.0))
+    kappa = choose("kappa", kappa, theory.Kappa())
+    proved = theory_cho.NewtonNoiseScale(regularization, kappa, choose.delta)
+    estimator, radius = (
+        OnlineNewton(step_size, regularization, kappa),
+        choose("radius", radius, proved),
     )
-    estimator = OnlineNewton(step_size, regularization, choose("kappa", kappa))
-    return ModelBasedAgent(
-        estimator, GramEllipsoid(choose("radius", radius)), DominantFeatureNoise()
-    )
+    return ModelBasedAgent(estimator, GramEllipsoid(radius), DominantFeatureNoise())
 
 
 def exp_ucrl(
@@ -193,9 +194,8 @@ def ucbvi(
     """UCBVI (Azar et al. 2017): empirical frequencies with a "bernstein" or "hoeffding" bonus."""
     bernstein = validation.choice("bonus", bonus, ("bernstein", "hoeffding")) == "bernstein"
     choose = Choices(f"ucbvi_{bonus}", constants, delta)
-    span = Constant(1.0, reward_power=float(radius is None and not choose.theory))
     radius = choose("radius", radius, AzarRadius(choose.delta, bernstein))
-    return OptimisticValueIteration(radius, span, bernstein, as_proved=choose.theory)
+    return OptimisticValueIteration(radius, bernstein, as_proved=choose.theory)
 
 
 def psrl(*, constants: str = "tuned", concentration: Any = None) -> Agent:
@@ -205,16 +205,25 @@ def psrl(*, constants: str = "tuned", concentration: Any = None) -> Agent:
 
 def greedy(*, step_size: Any = None, regularization: Any = None) -> Agent:
     """Plans in the online estimate of UCRL-MNL-OL, and never explores."""
-    estimator = _mirror_descent(Choices("greedy"), step_size, regularization)
+    choose = Choices("greedy")
+    estimator = OnlineMirrorDescent(
+        choose("step_size", step_size), choose("regularization", regularization)
+    )
     return ModelBasedAgent(estimator, Ellipsoid(0.0), Greedy())
 
 
 def uniform() -> Agent:
-    """Plays every action with equal probability."""
+    """Plays every allowed action with equal probability."""
     return Uniform()
 
 
-def _mirror_descent(choose: Choices, step_size: Any, regularization: Any) -> OnlineMirrorDescent:
-    return OnlineMirrorDescent(
-        choose("step_size", step_size), choose("regularization", regularization)
+def _cho_mirror_descent(
+    choose: Choices, radius: Any, step_size: Any, regularization: Any
+) -> tuple[OnlineMirrorDescent, Ellipsoid]:
+    step_size = choose("step_size", step_size, theory_cho.MirrorStepSize())
+    proved = theory_cho.MirrorRegularization(step_size)
+    regularization = choose("regularization", regularization, proved)
+    radius = choose(
+        "radius", radius, theory_cho.MirrorRadius(step_size, regularization, choose.delta)
     )
+    return OnlineMirrorDescent(step_size, regularization), Ellipsoid(radius)

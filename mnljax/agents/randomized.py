@@ -13,7 +13,7 @@ from mnljax import planning
 from mnljax.agents.confidence import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
 from mnljax.kernels.axes import computed_once, dot, largest, max_over, positions, sliced, take
 from mnljax.kernels.bonus import largest_squared_norm, mean_centred
-from mnljax.kernels.likelihood import anchored, indicator, mean_feature
+from mnljax.kernels.likelihood import indicator, mean_feature
 from mnljax.kernels.linalg import inverse_cholesky, matvec, row_products, whiten
 from mnljax.kernels.runs import handles_runs, random_table
 from mnljax.models import FiniteModel
@@ -59,7 +59,8 @@ class Perturbation(Node):
 
         noise = self.noise(key, model, region).swapaxes(2, 3)
         tables = self.prepare(region.pairs(model)), model.block, noise
-        return planning.backward_induction(model, backup, tables, limits=(-math.inf, model.horizon))
+        limits = -math.inf, model.horizon
+        return planning.backward_induction(model, backup, tables, limits=limits, relative=True)
 
     def working_size(self, model: FiniteModel) -> int:
         size, pairs = model.parameter_shape[0], model.states * model.actions
@@ -76,12 +77,11 @@ class DominantFeatureNoise(Perturbation):
         return _enough_draws(model.horizon)
 
     def prepare(self, pair: Pair) -> tuple[Array, Array]:
-        features = anchored(pair.features, pair.offsets)
-        norms = computed_once(pair.norms(features))
+        norms = computed_once(pair.norms(pair.features))
         # Norms that differ only by rounding count as equal, and the last outcome is taken.
         widest = norms >= largest(norms) * (1 - 1e-5)
         index = max_over(jnp.multiply, positions(len(norms), norms.ndim - 1), widest)
-        return pair.probabilities, mean_feature(indicator(index, norms), features)
+        return pair.probabilities, mean_feature(indicator(index, norms), pair.features)
 
     def backup(self, prepared: Any, noise: Array, values: Array) -> list[Array]:
         probabilities, dominant = prepared

@@ -14,20 +14,29 @@ Setting = float | Array | Callable[[Any, Any], Array]
 
 
 class Constant(Node):
-    """A value times powers of the rewards' span, of the largest feature norm and of H.
+    """A value times a power of H.
 
-    Small rewards and features are not rescaled, so tuned constants follow them instead. A number
-    that the user gives has all powers 0, and shares its compiled program with the tuned one.
+    A tuned constant is `standard`: it acts on centred, whitened features and on sensible rewards
+    that fill [0, 1]. A number that the user gives acts on the papers' units instead. The two share
+    one compiled program.
     """
 
     value: Any
-    reward_power: Any = 0.0
-    feature_power: Any = 0.0
+    standard: Any = 0.0
     horizon_power: Any = 0.0
 
     def __call__(self, model: LogitModel, episode: Any) -> Array:
-        rewards = model.reward_span**self.reward_power * model.horizon**self.horizon_power
-        return self.value * rewards * model.feature_norm**self.feature_power
+        return self.value * model.horizon**self.horizon_power
+
+
+def is_standard(setting: Any) -> Any:
+    return getattr(setting, "standard", 0) > 0
+
+
+def prior_shape(regularization: Any, model: LogitModel) -> Array:
+    """[b, b, G, 1], the matrix that λ multiplies: the features' spread, or the papers' identity."""
+    papers = model.user_metric * model.feature_scale**2
+    return jnp.expand_dims(jnp.where(is_standard(regularization), model.spread, papers), 3)
 
 
 def resolve(setting: Setting, model: Model, episode: Any = 1) -> Array:

@@ -12,8 +12,8 @@ from flax import struct
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.base import Agent, checked_update
-from mnljax.agents.settings import Setting, radius_constants, resolve
+from mnljax.agents.settings import Setting, is_standard, radius_constants, resolve
+from mnljax.agents.states import Resumable, Stamped, checked_update, with_carried_state
 from mnljax.kernels.axes import dot, total
 from mnljax.kernels.dirichlet import dirichlet
 from mnljax.kernels.linalg import safe_sqrt
@@ -22,15 +22,14 @@ from mnljax.models import FiniteModel, LogitModel, Trajectory
 from mnljax.pytree import Node
 
 
-class PosteriorSampling(Agent):
+class PosteriorSampling(Resumable):
     """Plans in one draw from a Dirichlet posterior. The state is the [U, T, N] counts."""
 
     concentration: Setting  # the prior's weight on each outcome
 
     models: ClassVar = (LogitModel,)
 
-    def init(self, model: LogitModel) -> Array:
-        self.check(model)
+    def first_state(self, model: LogitModel) -> Array:
         return model.no_counts()
 
     def draw(self, key: Array, model: LogitModel, counts: Array) -> Array:
@@ -38,9 +37,10 @@ class PosteriorSampling(Agent):
         return dirichlet(key, counts + resolve(self.concentration, model), model.mask)
 
     @handles_runs
-    @jax.jit
+    @with_carried_state
     def plan(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
-        return planning.greedy_plan(model, planning.solve(model, self.draw(key, model, state)).q)
+        model = model.in_units()
+        return planning.solve(model, self.draw(key, model, state)).plan(model)
 
     @checked_update
     def update(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
@@ -65,13 +65,13 @@ class AzarRadius(Node):
         return jnp.sqrt(8 * log_term) if self.bernstein else 7 * log_term
 
 
-class CountsAndValues(Node):
+class CountsAndValues(Stamped):
     counts: Array  # [U, T, N]
     episodes: Array
     solution: planning.Solution  # for the next episode
 
 
-class OptimisticValueIteration(Agent):
+class OptimisticValueIteration(Resumable):
     """Empirical frequencies plus a bonus that shrinks with the visits n. An untried pair has Q = H.
 
     Hoeffding's bonus is βH/√n. Bernstein's is β·√(Var V/n) + (7/12)·β²H/n. With `as_proved`, Q
@@ -79,46 +79,57 @@ class OptimisticValueIteration(Agent):
     """
 
     radius: Setting
-    reward_span: Setting  # a factor on H in the 1/n term; 1 in the paper
     bernstein: bool = struct.field(pytree_node=False)
     as_proved: bool = struct.field(pytree_node=False)
 
     models: ClassVar = (FiniteModel,)
+    reads_features: ClassVar = False
 
-    @jax.jit
-    def init(self, model: FiniteModel) -> CountsAndValues:
-        self.check(model)
-        ceiling = jnp.full((1, 1), model.horizon, float)
-        return self._solved(model, model.no_counts(), jnp.int32(0), ceiling)
+    def first_state(self, model: FiniteModel) -> CountsAndValues:
+        return self._solved(model, model.no_counts(), jnp.int32(0), None)
+
+    def replanned(self, model: FiniteModel, state: Any, stale: Array) -> CountsAndValues:
+        return jax.lax.cond(
+            stale, lambda: self._solved(model, state.counts, state.episodes, None), lambda: state
+        )
 
     @handles_runs
-    @jax.jit
+    @with_carried_state
     def plan(self, key: Array, model: FiniteModel, state: CountsAndValues) -> planning.Plan:
-        return planning.greedy_plan(model, state.solution.q)
+        return state.solution.plan(model.in_units(self.standard_units))
 
     @checked_update
     def update(
         self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
     ) -> CountsAndValues:
         counts = model.counted(state.counts, trajectory)
-        return self._solved(model, counts, state.episodes + 1, state.solution.q)
+        return self._solved(model, counts, state.episodes + 1, state.solution)
 
     def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
         return radius_constants(self.radius, model, episode)
 
+    @with_carried_state
     def diagnose(
         self, key: Array, model: FiniteModel, state: Any, truth: Array
     ) -> dict[str, Array]:
-        return {"bonus": state.solution.mean_bonus(model, _frequencies(model, state.counts))}
+        frequencies = _frequencies(model, state.counts)
+        return {
+            "bonus": state.solution.mean_bonus(model.in_units(self.standard_units), frequencies)
+        }
+
+    @property
+    def standard_units(self) -> Any:
+        return is_standard(self.radius)
 
     def _solved(
-        self, model: FiniteModel, counts: Array, episodes: Array, last_q: Array
+        self, model: FiniteModel, counts: Array, episodes: Array, last: planning.Solution | None
     ) -> CountsAndValues:
+        model = model.in_units(self.standard_units)
         radius, horizon = resolve(self.radius, model, episodes + 1), model.horizon
         visits = total(counts)
         rate = jnp.where(model.uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
         if self.bernstein:
-            fixed = 7 / 12 * radius**2 * horizon * resolve(self.reward_span, model) * rate
+            fixed = 7 / 12 * radius**2 * horizon * rate
             fixed += self.as_proved * horizon * jnp.sqrt(8 * rate)
         else:
             fixed = radius * horizon * jnp.sqrt(rate)
@@ -130,11 +141,15 @@ class OptimisticValueIteration(Agent):
             to_go = mean + fixed
             if self.bernstein:
                 to_go += radius * safe_sqrt(rate * dot(frequencies, jnp.square(values - mean)))
-            return jnp.minimum(to_go, ceiling) if self.as_proved else to_go
+            return to_go if ceiling is None else jnp.minimum(to_go, ceiling)
 
-        ceiling = last_q - model.rewards if self.as_proved else None
+        ceiling = None
+        if self.as_proved and last is not None:
+            ceiling = jnp.where(model.rewards > -jnp.inf, last.q - model.rewards, horizon)
         tables = _frequencies(model, counts), fixed, rate, ceiling
-        solution = planning.backward_induction(model, backup, tables, limits=(0, horizon))
+        solution = planning.backward_induction(
+            model, backup, tables, limits=(0, horizon), relative=not self.as_proved
+        )
         return CountsAndValues(counts, episodes, solution)
 
 

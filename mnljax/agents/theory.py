@@ -91,13 +91,15 @@ class Kappa(Node):
 
 
 class GramRadius(Node):
-    """β_k = √(d·log(kH/δ))/κ (Eq. 2)."""
+    """β_k = √(d·log(kH/δ))/κ + B√(λ_k/κ): Eq. 2, with the prior's term that it leaves out."""
 
     kappa: Setting
+    regularization: Setting
     delta: Any
 
     proved_for: ClassVar = MaximumLikelihood, GramEllipsoid
 
     def __call__(self, model: FiniteModel, episode: Any) -> Array:
         root = jnp.sqrt(LikelihoodRegularization(self.delta)(model, episode))
-        return root / resolve(self.kappa, model)
+        kappa, ridge = resolve(self.kappa, model), resolve(self.regularization, model, episode)
+        return root / kappa + model.bound * jnp.sqrt(ridge / kappa)

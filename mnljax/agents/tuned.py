@@ -28,16 +28,6 @@ TUNED: dict[str, dict[str, float]] = {
     "greedy": {},
 }
 
-# How a default follows the scale of the problem.
-_POWERS = {"radius": {"reward_power": 1.0}, "regularization": {"feature_power": 2.0}}
-_OTHER_POWERS = {
-    ("logit_ucb", "radius"): {},  # a number of standard errors
-    ("ucrl_mnl_ll", "radius"): {},  # a size in θ alone
-    ("ucbvi_bernstein", "radius"): {},  # a number of standard deviations
-    ("ucrl_vtr", "radius"): {"reward_power": 1.0, "horizon_power": 1.0},  # its bonus has no H
-    ("ucrl_vtr", "regularization"): {"reward_power": 2.0},  # its features are values
-}
-
 
 class Choices:
     """Picks each constant of a preset: the user's number, else the paper's or the tuned one."""
@@ -63,8 +53,8 @@ class Choices:
             return Constant(validation.number(name, given, zero=name == "radius"))
         if self.theory:
             return proved
-        powers = _OTHER_POWERS.get((self.agent, name), _POWERS.get(name, {}))
         value: Any = TUNED[self.agent].get(name, 1.0)
         if name == "radius":
             value *= self.log_ratio**0.5
-        return Constant(value, **powers)
+        # UCRL-VTR's bonus has no factor H of its own.
+        return Constant(value, 1.0, float((self.agent, name) == ("ucrl_vtr", "radius")))

@@ -8,65 +8,81 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.base import Agent, checked_update
-from mnljax.agents.settings import Setting, resolve
+from mnljax.agents.settings import Setting, is_standard, resolve
+from mnljax.agents.states import Resumable, Stamped, checked_update, with_carried_state
 from mnljax.kernels import ridge
-from mnljax.kernels.axes import positions, take, total
+from mnljax.kernels.axes import extremes, positions, take, total
 from mnljax.kernels.linalg import matvec
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
 from mnljax.pytree import Node
 
 
-class Regressions(Node):
+class Regressions(Stamped):
     factor: Array  # [U, U + 1, T, N], each pair's regression in square-root form
     solution: planning.Solution  # for the next episode; its values are that episode's targets
 
     def regressors(self, model: FiniteModel) -> Array:
         """[U, H, N], each pair's x under the next episode's values."""
-        return jnp.where(model.mask, self.solution.outcome_values(model), 0)
+        values = self.solution.outcome_values(model, relative=False)
+        return jnp.where(model.mask, values - _certain_reward(model), 0)
+
+
+def _certain_reward(model: FiniteModel) -> Array:
+    """[T, N], what every outcome pays, which is no part of x."""
+    paid = model.outcome_rewards
+    return model.as_table(jnp.zeros(())) if paid is None else extremes(paid, model.mask)[0]
+
+
+def _steps_left(model: FiniteModel) -> Array:
+    """[H, 1], H − h + 1."""
+    return model.sums_to_go(model.as_table(jnp.ones(())))
 
 
 class SelfNormalisedRadius(Node):
-    """β = √(λN) + (H/2)·√(2·log(T/δ) + log det(M/λ)), for N pairs and the Gram matrix M.
+    """β_h = √(λN) + ((H − h + 1)/2)·√(2·log(T/δ) + log det(M/λ)), as in Algorithm 3.
 
-    This is the bound of linear bandits, with δ split over the T stages that have their own M.
+    There are N pairs, and δ is split over the T stages that have their own Gram matrix M.
     """
 
     delta: Any
 
-    def of(self, factor: Array, regularization: Array, horizon: int) -> Array:
+    def of(self, factor: Array, regularization: Array, steps_left: Array) -> Array:
         stages, pairs = factor.shape[2:4]
         diagonal = jnp.stack([row[j] for j, row in enumerate(factor)])
         log_det = total(jnp.log(diagonal**2 / regularization)).sum(axis=1, keepdims=True)
-        noise = horizon / 2 * jnp.sqrt(2 * jnp.log(stages / self.delta) + log_det)
+        noise = steps_left / 2 * jnp.sqrt(2 * jnp.log(stages / self.delta) + log_det)
         return jnp.sqrt(regularization * pairs) + noise
 
 
-class ValueTargetedRegression(Agent):
+class ValueTargetedRegression(Resumable):
     """Regresses the value that followed on x, the values of all outcomes: Q = r + xᵀw + β‖x‖."""
 
     radius: Setting | SelfNormalisedRadius
     regularization: Setting
 
     models: ClassVar = (FiniteModel,)
+    reads_features: ClassVar = False
 
-    @jax.jit
-    def init(self, model: FiniteModel) -> Regressions:
-        self.check(model)
+    def first_state(self, model: FiniteModel) -> Regressions:
         outcomes, *table = model.count_shape
         start = jnp.sqrt(resolve(self.regularization, model)) * jnp.eye(outcomes, outcomes + 1)
         return self._solved(model, start[..., None, None] * jnp.ones(table))
 
+    def replanned(self, model: FiniteModel, state: Regressions, stale: Array) -> Regressions:
+        return jax.lax.cond(stale, lambda: self._solved(model, state.factor), lambda: state)
+
     @handles_runs
-    @jax.jit
+    @with_carried_state
     def plan(self, key: Array, model: FiniteModel, state: Regressions) -> planning.Plan:
-        return planning.greedy_plan(model, state.solution.q)
+        return state.solution.plan(model.in_units(self.standard_units))
 
     @checked_update
     def update(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:
         pairs = model.pairs(trajectory)
-        x = trajectory.where_observed(model.along(state.regressors(model), pairs))
+        x = trajectory.where_observed(
+            model.along(state.regressors(model.in_units(self.standard_units)), pairs)
+        )
         every_pair = positions(model.states * model.actions, model.batch_rank)
 
         def observe(factor: Array, sample: tuple[Array, ...]) -> tuple[Array, None]:
@@ -88,16 +104,18 @@ class ValueTargetedRegression(Agent):
             return constants | {"delta": self.radius.delta}
         return constants | {"radius": resolve(self.radius, model)}
 
+    @with_carried_state
     def diagnose(
         self, key: Array, model: FiniteModel, state: Any, truth: Array
     ) -> dict[str, Array]:
-        factor = state.factor
+        model, factor = model.in_units(self.standard_units), state.factor
         error = matvec(factor[:, :-1], model.probabilities(truth)) - factor[:, -1]
         distance = jnp.sqrt(jnp.square(error).sum(axis=(0, 2)))[:, None]
         _, width = ridge.predict(factor, state.regressors(model))
         radius = self._radius(model, factor)
         bonus = jnp.where(model.uncertain, radius * width, 0).mean() * model.reward_scale
-        return {"covered": (distance <= radius).all(), "bonus": bonus}
+        # A regression that pools the stages has the first one's noise in it.
+        return {"covered": (distance <= radius[: len(distance)]).all(), "bonus": bonus}
 
     def working_size(self, model: FiniteModel) -> int:
         return 3 * math.prod(model.count_shape) * (model.outcomes + 1)
@@ -106,21 +124,29 @@ class ValueTargetedRegression(Agent):
         """So it is once a few runs' regressions fill the cache."""
         return self.working_size(model) > 2**17
 
+    @property
+    def standard_units(self) -> Any:
+        return is_standard(self.radius)
+
     def _radius(self, model: FiniteModel, factor: Array) -> Array:
         """β for each stage, as a [T, 1] table."""
         if isinstance(self.radius, SelfNormalisedRadius):
-            return self.radius.of(factor, resolve(self.regularization, model), model.horizon)
+            return self.radius.of(factor, resolve(self.regularization, model), _steps_left(model))
         return model.as_table(resolve(self.radius, model))
 
     def _solved(self, model: FiniteModel, factor: Array) -> Regressions:
         def backup(stage: Any, values: Array) -> Array:
-            factor, radius, mask, uncertain = stage
-            x = jnp.where(mask, values, 0)
+            factor, radius, mask, uncertain, certain = stage
+            x = jnp.where(mask, values - certain, 0)
             prediction, width = ridge.predict(factor, x)
-            return jnp.where(uncertain, prediction + radius * width, total(x))
+            return certain + jnp.where(uncertain, prediction + radius * width, total(x))
 
-        tables = factor, self._radius(model, factor), model.mask, model.uncertain
-        limits = 0, model.horizon
+        model = model.in_units(self.standard_units)
+        radius, certain = self._radius(model, factor), _certain_reward(model)
+        tables, limits = (
+            (factor, radius, model.mask, model.uncertain, certain),
+            (0, _steps_left(model)),
+        )
         return Regressions(
             factor, planning.backward_induction(model, backup, tables, limits=limits)
         )

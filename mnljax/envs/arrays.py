@@ -6,9 +6,11 @@ from typing import Any, cast
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, with_stages
+from mnljax.envs.assembly import assemble
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteEnv
+from mnljax.envs.rewards import Tables, checked_rewards, in_use, with_stages
+from mnljax.envs.whitening import resolution_of
 from mnljax.models import FiniteModel
 from mnljax.validation import staged
 
@@ -21,6 +23,7 @@ def from_arrays(
     horizon: int,
     *,
     mask: Any = None,
+    available: Any = None,
     bound: Any = None,
     offsets: Any = None,
     outcome_rewards: Any = None,
@@ -28,16 +31,17 @@ def from_arrays(
 ) -> FiniteEnv:
     """An MDP in which outcome u of a state and action has probability ∝ exp(φ_u·θ + offset_u).
 
-    Every table may have a leading axis of H stages. Entries of masked outcomes are never read, so
-    they may hold NaN or −1.
+    Every table may have a leading axis of H stages. Entries of masked outcomes and of forbidden
+    actions are never read, so they may hold NaN or −1.
 
     Args:
         features: [S, A, U, d], of any scale.
         successors: [S, A, U], the state that each outcome leads to. Outcomes may share one.
-        rewards: [S, A], of any scale.
+        rewards: [S, A], of any scale. −∞, or a masked entry, forbids the action.
         theta: [H, d], or [d] if the stages share it; learners then pool the stages.
         horizon: H, the number of steps in an episode.
         mask: [S, A, U], true for the outcomes that exist.
+        available: [S, A], false for the actions that are forbidden.
         bound: the bound B on ‖θ‖ that learners are told; by default twice the largest, at least 1.
         offsets: [S, A, U], known terms of the logits. −∞ masks an outcome.
         outcome_rewards: [S, A, U], paid on top of `rewards` when the outcome occurs.
@@ -48,7 +52,7 @@ def from_arrays(
     2 1.0
     """
     horizon = validation.count("horizon", horizon)
-    features = validation.real_array("features", features)
+    resolution, features = resolution_of(features), validation.real_array("features", features)
     if features.ndim not in (4, 5) or 0 in features.shape:
         raise ValueError(
             f"features has shape {features.shape}; pass [S, A, U, d] or [H, S, A, U, d], "
@@ -59,32 +63,36 @@ def from_arrays(
 
     def per_outcome(name: str, value: Any, default: float = 0) -> Any:
         value = np.full(shape, default) if value is None else value
-        return staged(name, value, "S, A, U", shape, horizon)
+        return _collapsed(staged(name, value, "S, A, U", shape, horizon), 3)
 
-    offsets = per_outcome("offsets", offsets)
-    mask = _checked_mask(per_outcome("mask", mask, default=1), offsets)
+    rewards = checked_rewards(rewards, available, shape[:2], horizon)
+    features = _collapsed(staged("features", features, "S, A, U, d", (*shape, dim), horizon), 4)
+    successors, offsets = per_outcome("successors", successors), per_outcome("offsets", offsets)
+    mask = per_outcome("mask", mask, default=1)
+    by_stage = max(features.ndim - 1, successors.ndim, offsets.ndim, mask.ndim) > 3
+    used = _collapsed(in_use(rewards, by_stage), 2)[..., None]
+    mask = _checked_mask(mask, offsets, used)
 
     unmasked = partial(_unmasked, exists=mask)
     features = checked_features(features, mask, horizon)
-    successors = unmasked("successors", per_outcome("successors", successors))
+    successors = unmasked("successors", successors)
     is_state = (successors >= 0) & (successors < states) & (successors % 1 == 0)
     fix = f"is {{:g}}; use a state from 0 to {states - 1}, or mask this outcome"
     validation.require("successors", is_state, successors, fix)
-    rewards = staged("rewards", rewards, "S, A", shape[:2], horizon)
-    validation.require_finite("rewards", rewards)
     if outcome_rewards is not None:
         paid = per_outcome("outcome_rewards", outcome_rewards)
         outcome_rewards = with_stages(unmasked("outcome_rewards", paid), 3)
 
     tables = Tables(
-        with_stages(mask, 3),
+        with_stages(mask | (~used & (np.arange(outcomes) == 0)), 3),  # every pair needs an outcome
         with_stages(successors, 3),
         with_stages(unmasked("offsets", offsets), 3),
-        with_stages(rewards, 2),
+        rewards,
         outcome_rewards,
     )
     theta = staged("theta", theta, "d", (dim,), horizon)
-    return assemble(find_blocks(features), tables, theta, horizon, bound, initial_state)
+    blocks = find_blocks(features)._replace(resolution=resolution)
+    return assemble(blocks, tables, theta, horizon, bound, initial_state)
 
 
 def model_from_arrays(
@@ -103,8 +111,8 @@ def model_from_arrays(
     whether θ is the same at all stages. Other arguments are those of `from_arrays`.
     """
     stages = () if validation.flag("shared", shared) else (validation.count("horizon", horizon),)
-    features, bound = validation.real_array("features", features), validation.number("bound", bound)
-    unknown = np.zeros((*stages, *features.shape[-1:]))
+    unknown = np.zeros((*stages, *validation.real_array("features", features).shape[-1:]))
+    bound = validation.number("bound", bound)
     env = from_arrays(features, successors, rewards, unknown, horizon, bound=bound, **others)
     return cast(FiniteModel, env.model)
 
@@ -126,10 +134,19 @@ def _unmasked(name: str, array: Any, exists: Any, rank: int = 3) -> Any:
     return array
 
 
-def _checked_mask(mask: Any, offsets: Any) -> Any:
+def _collapsed(array: Any, rank: int) -> Any:
+    """Without an axis of stages, if they all agree."""
+    array = with_stages(array, rank)
+    return array[0] if len(array) == 1 else array
+
+
+def _checked_mask(mask: Any, offsets: Any, used: Any) -> Any:
+    """The outcomes that exist, of the pairs that are `used`."""
+    xp = validation.array_module(mask)
+    mask = xp.where(used, mask, 0)
     validation.require("mask", (mask == 0) | (mask == 1), mask, "is {:g}; use True or False")
-    fix = "leaves this state and action no outcome; keep at least one, such as a self-loop"
-    validation.require("mask", mask.any(-1), mask.any(-1), fix)
+    fix = "leaves this state and action no outcome; keep one, such as a self-loop, or forbid it"
+    validation.require("mask", (mask.any(-1) | ~used[..., 0]), mask.any(-1), fix)
     mask = (mask == 1) & (offsets != -np.inf)
-    validation.require("offsets", mask.any(-1), mask.any(-1), fix)
+    validation.require("offsets", (mask.any(-1) | ~used[..., 0]), mask.any(-1), fix)
     return mask

@@ -1,33 +1,21 @@
 """From checked arrays in the user's units and layout to a stored environment."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from mnljax import validation
+from mnljax.envs import whitening
 from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.norms import checked_bound, largest_norm
+from mnljax.envs.resolution import require_distinct_actions
+from mnljax.envs.rewards import Tables, by_pair, payoffs
 from mnljax.models import FiniteModel
-from mnljax.validation import ROUNDING
-
-
-class Tables(NamedTuple):
-    """Each has a leading axis of 1 or H stages. Masked entries hold 0."""
-
-    mask: Any  # [T, S, A, U]
-    successors: Any  # [T, S, A, U]
-    offsets: Any  # [T, S, A, U]
-    rewards: Any  # [T, S, A]
-    outcome_rewards: Any  # [T, S, A, U] or None
-
-
-def with_stages(array: Any, rank: int) -> Any:
-    return array if array.ndim > rank else array[None]
+from mnljax.models.basis import Basis
+from mnljax.precision import constant, on_device, on_host
+from mnljax.validation import ROUNDING, array_module
 
 
 def listed_successors(reachable: np.ndarray) -> np.ndarray:
@@ -36,13 +24,35 @@ def listed_successors(reachable: np.ndarray) -> np.ndarray:
 
 
 def assemble(
-    blocks: BlockFeatures, tables: Tables, theta: Any, horizon: int, bound: Any, initial_state: Any
+    blocks: BlockFeatures,
+    tables: Tables,
+    theta: Any,
+    horizon: int,
+    bound: Any,
+    initial_state: Any,
+    kind: Any = FiniteModel,
 ) -> FiniteEnv:
     """Check what every source of arrays has in common, then build the environment."""
     validation.require_finite("theta", theta)
-    bound = checked_bound(bound, theta)
     initial = initial_distribution(initial_state, tables.rewards.shape[1])
-    return _build(blocks, tables, theta, bound, initial, horizon)
+    xp = array_module(tables.offsets, tables.mask)
+    offsets = xp.where(tables.mask, tables.offsets, -np.inf)
+    offsets = offsets - constant(offsets.max(-1, keepdims=True))
+    if tables.successors is not None:
+        tables = tables._replace(successors=tables.successors.astype(np.int32))
+    dim = theta.shape[-1]
+    model = kind(
+        **feature_fields(blocks, offsets, checked_bound(bound, theta), dim),
+        offsets=by_pair(offsets),
+        successors=None if tables.successors is None else by_pair(tables.successors),
+        payoffs=payoffs(tables, initial, horizon),
+        initial=initial,
+        horizon=horizon,
+        shared=theta.ndim == 1,
+    )
+    require_distinct_actions(model, theta)
+    model = on_device(model)
+    return FiniteEnv(model, model.pack(theta))
 
 
 def initial_distribution(initial_state: Any, states: int) -> Any:
@@ -60,59 +70,70 @@ def initial_distribution(initial_state: Any, states: int) -> Any:
     return initial / initial.sum()
 
 
-def _reward_range(tables: Tables) -> tuple[Array, Array]:
-    if tables.outcome_rewards is None:
-        return tables.rewards.min(), tables.rewards.max()
-    earned = tables.rewards[..., None] + tables.outcome_rewards
-    low, high = jnp.where(tables.mask, earned, jnp.inf), jnp.where(tables.mask, earned, -jnp.inf)
-    return low.min(), high.max()
+def feature_fields(blocks: BlockFeatures, offsets: Any, bound: Any, dim: int) -> dict[str, Any]:
+    """The fields of a model that follow from its features. `offsets` are [T, S, A, U]."""
+    # Features that the stages share stay shared, even if an outcome exists at only some of them.
+    exists = offsets > -np.inf
+    exists = exists.any(axis=0, keepdims=True) if len(blocks.features) == 1 else exists
+    fields = _feature_fields(blocks, exists, blocks.coordinates < dim, bound)
+    signature = _signature(blocks, offsets, np.arange(dim))
+    return fields | {"basis": Basis(*fields["basis"], dim), "signature": signature, "family": None}
 
 
-def by_pair(table: Any) -> Array:
-    """[T, S, A, ...] as [..., T, N]."""
-    flat = table.reshape(len(table), -1, *table.shape[3:])
-    return jnp.moveaxis(flat, (0, 1), (-2, -1))
+@on_host
+def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any, bound: Any) -> dict[str, Any]:
+    xp, shape = array_module(blocks), blocks.features.shape
+    exists = xp.broadcast_to(exists, shape[:-1])
+    flat = (xp.broadcast_to(blocks.block, shape[:3]).ravel(), real)
+    rows = whitening.Rows(
+        blocks.features.reshape(-1, *shape[3:]), exists.reshape(-1, shape[3]), *flat
+    )
+    found = whitening.whitened(rows, blocks.resolution)
 
+    # Appendix B of Li et al. gives each pair an outcome whose features are 0.
+    reference = (exists * (1 + ~(blocks.features != 0).any(-1))).argmax(-1)
+    first = xp.take_along_axis(blocks.features, reference[..., None, None], -2)
+    anchored = (blocks.features - first) * exists[..., None]
+    norm = xp.minimum(largest_norm(blocks.features), largest_norm(anchored))
+    scale = xp.where(norm > 1 + ROUNDING, norm, 1)
 
-def feature_fields(blocks: BlockFeatures, bound: Any) -> dict[str, Any]:
-    """The fields of a model that follow from its features."""
-    norm = largest_norm(blocks.features)
-    scale = jnp.where(norm > 1 + ROUNDING, norm, 1)
+    rotation = xp.moveaxis(found.rotation, 0, -1)
+    rounded = rotation.astype(jnp.result_type(float))
+    lost = rotation - rounded
     return {
-        "features": by_pair(blocks.features / scale),
-        "block": by_pair(blocks.block.astype(jnp.int32)),
-        "coordinates": jnp.asarray(blocks.coordinates.T, jnp.int32),
+        "features": by_pair(found.features.reshape(shape)),
+        "origins": by_pair(found.origins.reshape(*shape[:3], -1)),
+        "reference": by_pair(reference.astype(np.int32)),
+        "block": by_pair(blocks.block.astype(np.int32)),
+        "basis": (
+            blocks.coordinates.T.astype(np.int32),
+            rounded,
+            lost,
+            found.lengths.T,
+            found.live.T,
+        ),
+        "spread": xp.moveaxis(found.spread, 0, -1),
         "bound": bound * scale,
-        "family": None,
         "feature_scale": scale,
-        "feature_norm": jnp.where(norm > 0, norm / scale, 1),
     }
 
 
-@partial(jax.jit, static_argnames="horizon")
-def _build(
-    blocks: BlockFeatures, tables: Tables, theta: Array, bound: Any, initial: Array, horizon: int
-) -> FiniteEnv:
-    low, high = _reward_range(tables)
-    span = jnp.where(high > low, high - low, 1)
-    in_range = (low >= -ROUNDING * span) & (high <= 1 + ROUNDING)
-    shift, scale = jnp.where(in_range, 0, low), jnp.where(in_range, 1, span)
-    rewards, paid = tables.rewards, tables.outcome_rewards
-    if paid is not None:  # what every outcome pays counts as the pair's own reward
-        least = jnp.where(tables.mask, paid, jnp.inf).min(axis=-1)
-        rewards, paid = rewards + least, jnp.where(tables.mask, paid - least[..., None], 0)
-    model = FiniteModel(
-        **feature_fields(blocks, bound),
-        offsets=by_pair(jnp.where(tables.mask, tables.offsets, -jnp.inf)),
-        successors=by_pair(tables.successors.astype(jnp.int32)),
-        rewards=by_pair((rewards - shift) / scale),
-        outcome_rewards=None if paid is None else by_pair(paid / scale),
-        initial=initial,
-        reward_scale=scale,
-        reward_shift=shift,
-        reward_span=span / scale,
-        horizon=horizon,
-        dim=theta.shape[-1],
-        shared=theta.ndim == 1,
+@on_host
+def _signature(blocks: BlockFeatures, offsets: Any, columns: Any) -> Any:
+    """[2, d + 1]: for each centred feature and the offsets, a random sum and its typical size."""
+    xp, exists = array_module(blocks), offsets > -np.inf
+    shape = np.broadcast_shapes(exists.shape, blocks.features.shape[:-1])
+    signs = np.random.default_rng(0).standard_normal(shape) * exists
+    signs = (signs - signs.sum(-1, keepdims=True) / exists.sum(-1, keepdims=True)) * exists
+    logits = xp.broadcast_to(xp.where(exists, offsets, 0), shape)[..., None]
+    features = xp.broadcast_to(constant(blocks.features), (*shape, blocks.features.shape[-1]))
+    by_row = (signs[..., None] * xp.concatenate([features, constant(logits)], -1)).sum(-2)
+    places = xp.pad(blocks.coordinates, ((0, 0), (0, 1)), constant_values=len(columns))
+    places = xp.broadcast_to(places[blocks.block], by_row.shape).ravel()
+    sums, sizes = (
+        jnp.bincount(places, x.ravel(), length=len(columns) + 1)
+        if xp is jnp
+        else np.bincount(places, x.ravel())
+        for x in (by_row, by_row**2)
     )
-    return FiniteEnv(model, model.pack(theta))
+    return xp.stack([sums, sizes**0.5])

@@ -13,6 +13,7 @@ class BlockFeatures(NamedTuple):
     features: Any  # [T, S, A, U, b]
     block: np.ndarray  # [T, S, A]
     coordinates: np.ndarray  # [G, b], the user's index of each coordinate; d marks padding
+    resolution: float = 2e-15  # the relative rounding error that the features came with
 
 
 def find_blocks(features: Any, links: Any = None) -> BlockFeatures:

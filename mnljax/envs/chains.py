@@ -67,7 +67,7 @@ def lock(
     transitions = jnp.where(jnp.arange(actions)[:, None] == hidden, right, wrong)
     rewards, horizon = _chain_rewards(states, actions), validation.count("horizon", horizon)
     transitions = validation.real_array("transitions", transitions)
-    return tabular_env(transitions, right > 0, rewards, horizon, bound, initial_state=0)
+    return tabular_env(transitions, right > 0, rewards[None], horizon, bound, initial_state=0)
 
 
 def decoy_chain(

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, by_pair, listed_successors, with_stages
+from mnljax.envs.assembly import assemble, listed_successors
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteEnv
+from mnljax.envs.rewards import Tables, by_pair, checked_rewards
+from mnljax.envs.whitening import resolution_of
+from mnljax.models.basis import Basis
 from mnljax.models.logit import Family
+from mnljax.precision import on_device, on_host
 
 
 def from_exponential_family(
@@ -21,6 +24,7 @@ def from_exponential_family(
     horizon: int,
     *,
     base: Any = None,
+    available: Any = None,
     bound: Any = None,
     initial_state: Any = 0,
 ) -> FiniteEnv:
@@ -34,14 +38,14 @@ def from_exponential_family(
         matrices: [d, p, q], the Aᵢ. They must be linearly independent.
         base: h, as [S] over the next state or as [S, A, S] with the next state last; 1 by default.
             A state whose h is 0 cannot follow.
-        rewards, theta, horizon, bound, initial_state: as in `from_arrays`.
+        rewards, theta, horizon, available, bound, initial_state: as in `from_arrays`.
     """
     horizon = validation.count("horizon", horizon)
+    resolution = max(map(resolution_of, (psi, phi, matrices)))
     psi, phi, matrices = _checked_statistics(psi, phi, matrices)
     (states, actions, _), dim = phi.shape, len(matrices)
     base = _checked_base(base, states, actions)
-    rewards = validation.staged("rewards", rewards, "S, A", (states, actions), horizon)
-    validation.require_finite("rewards", rewards)
+    rewards = checked_rewards(rewards, available, (states, actions), horizon)
     theta = validation.staged("theta", theta, "d", (dim,), horizon)
     xp = validation.array_module(psi, phi, matrices, base)
     flat = matrices.reshape(dim, -1)
@@ -52,7 +56,6 @@ def from_exponential_family(
     successors = listed_successors(reachable)
     mask, outcomes = np.take_along_axis(reachable, successors, -1), successors.shape[-1]
     offsets = xp.log(xp.where(mask, xp.take_along_axis(base, successors, -1), 1))
-    offsets -= xp.where(mask, offsets, -np.inf).max(-1, keepdims=True)  # h has any scale
     roots = xp.einsum("ipq,saq->sapi", matrices, phi, optimize=True)  # G = rootsᵀ·roots
     features = xp.asarray(psi)[successors] @ roots * mask[..., None]
     validation.require_finite("the features ψᵀAφ", features)
@@ -60,30 +63,30 @@ def from_exponential_family(
     # 𝔸 and G must be block-diagonal too, so their patterns join that of the features.
     blocks = find_blocks(xp.concatenate([features, roots], axis=2)[None], links=penalty != 0)
     features, roots = blocks.features[..., :outcomes, :], blocks.features[..., outcomes:, :]
-    tables = Tables(mask[None], successors[None], offsets[None], with_stages(rewards, 2), None)
-    blocks = blocks._replace(features=features)
+    tables = Tables(mask[None], successors[None], offsets[None], rewards, None)
+    blocks = blocks._replace(features=features, resolution=resolution)
     env = assemble(blocks, tables, theta, horizon, bound, initial_state)
 
     own, padding = np.minimum(blocks.coordinates, dim - 1), blocks.coordinates == dim
     unused = padding[:, :, None] | padding[:, None]
     by_block = xp.where(unused, np.eye(own.shape[1]), penalty[own[:, :, None], own[:, None]])
-    chances = xp.where(mask, xp.exp(offsets), 0)[..., None]
-    chances /= chances.sum(-2, keepdims=True)
-    centred = features - (chances * features).sum(-2, keepdims=True)
-    spread = (chances * centred * (centred @ xp.linalg.inv(by_block)[blocks.block])).sum((-2, -1))
-    information = spread.sum() / max((mask.sum(-1) > 1).sum(), 1)
-    roots = roots / env.model.feature_scale
-    family = Family(
-        penalty=jnp.asarray(xp.moveaxis(by_block, 0, -1), float),
-        penalty_norm=jnp.asarray(xp.linalg.eigvalsh(penalty)[-1], float),
-        gram=by_pair(jnp.einsum("...pi,...pj->...ij", roots, roots, precision="highest")),
-        largest_variance=jnp.asarray(_largest_variance(psi), float),
-        information=jnp.asarray(xp.where(information > 0, information, 1), float),
+    stored = _in_stored_coordinates(env.model.basis, by_block, roots, blocks.block)
+    family = on_device(
+        Family(stored[0], xp.linalg.eigvalsh(penalty)[-1], stored[1], _largest_variance(psi))
     )
     model = env.model.replace(family=family)
     if reachable.all():  # one row of successors serves every pair
         model = model.replace(successors=model.successors[..., :1])
     return env.replace(model=model)
+
+
+@on_host
+def _in_stored_coordinates(basis: Basis, penalty: Any, roots: Any, block: Any) -> tuple[Any, Any]:
+    """𝔸 from its [G, b, b] blocks, and G from its [T, S, A, p, b] roots."""
+    xp = validation.array_module(roots)
+    axes = xp.moveaxis(basis.axes, -1, 0)
+    roots = roots @ axes[block]
+    return xp.moveaxis(axes.mT @ penalty @ axes, 0, -1), by_pair(roots.mT @ roots)
 
 
 def _checked_statistics(psi: Any, phi: Any, matrices: Any) -> tuple[Any, Any, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from mnljax import validation
 from mnljax.envs.assembly import assemble
 from mnljax.envs.finite import FiniteEnv
+from mnljax.envs.rewards import checked_rewards
 from mnljax.envs.tabular import from_tabular, tabular_parts
 from mnljax.models import FactoredModel
 from mnljax.models.factored import Structure
@@ -26,6 +28,7 @@ def from_factored(
     horizon: int,
     *,
     local_actions: Any = None,
+    available: Any = None,
     bound: Any = None,
     initial_state: Any = 0,
 ) -> FiniteEnv:
@@ -37,7 +40,8 @@ def from_factored(
     Args:
         transitions: for each factor, [its parents' values..., its actions, its next value].
         parents: for each factor, the factors that it depends on, in the order of those axes.
-        rewards: [S, A], or [each factor's value..., A], of any scale.
+        rewards: [S, A], or [each factor's value..., A], of any scale. −∞ forbids an action.
+        available: shaped like `rewards`, false for the actions that are forbidden.
         horizon, bound, initial_state: as in `from_arrays`.
         local_actions: [F, A], the entry of each factor's action axis that each action selects. By
             default every factor has all A actions.
@@ -47,10 +51,16 @@ def from_factored(
     structure = _checked_structure(tables, parents, local_actions)
     require_plannable(structure, horizon)
     states, actions = math.prod(structure.sizes), len(structure.local_actions[0])
-    rewards = validation.real_array("rewards", rewards)
-    if rewards.shape == (*structure.sizes, actions):
-        rewards = rewards.reshape(states, actions)
-    rewards = validation.shaped("rewards", rewards, (states, actions), "S, A")
+
+    def by_state(name: str, table: Any, masked: float) -> Any:
+        table = validation.real_array(name, table, masked=masked)
+        return (
+            table.reshape(states, actions) if table.shape == (*structure.sizes, actions) else table
+        )
+
+    available = None if available is None else by_state("available", available, 0)
+    rewards = by_state("rewards", rewards, -np.inf)
+    rewards = checked_rewards(rewards, available, (states, actions), horizon)
 
     # The factors' own pairs, one under another, are a tabular problem.
     xp, widest = validation.array_module(tables), max(structure.sizes)
@@ -59,9 +69,9 @@ def from_factored(
     exists = np.arange(widest) < np.repeat(structure.sizes, list(map(len, rows)))[:, None, None]
     reachable = exists if validation.is_traced(stacked) else stacked > 0
     blocks, parts, theta = tabular_parts(stacked, reachable, rewards, compact=False)
-    env = assemble(blocks, parts, theta, horizon, bound, initial_state)
-    fields = {name: value for name, value in vars(env.model).items() if name != "_kind"}
-    return env.replace(model=FactoredModel(**fields, structure=structure).replace(successors=None))
+    kind = partial(FactoredModel, structure=structure)
+    parts = parts._replace(successors=None)
+    return assemble(blocks, parts, theta, horizon, bound, initial_state, kind)
 
 
 def _checked_structure(tables: list[Any], parents: Any, local_actions: Any) -> Structure:
@@ -152,10 +162,13 @@ def flattened(env: FiniteEnv) -> FiniteEnv:
         )
     probabilities = model.probabilities(env.parameter)[:, 0]
     transitions = jax.vmap(model.expected, (None, 0), -1)(probabilities, jnp.eye(states))
-    rewards = model.rewards * model.reward_scale + model.reward_shift
+    own, anchor = (
+        validation.real_array("rewards", x) for x in (model.payoffs.own, model.payoffs.anchor)
+    )
+    rewards = (own + anchor).reshape(-1, states, actions)
     return from_tabular(
         transitions.reshape(states, actions, states),
-        rewards.reshape(states, actions),
+        rewards[0] if len(rewards) == 1 else rewards,
         model.horizon,
         initial_state=model.initial,
     )

@@ -17,13 +17,13 @@ from mnljax.pytree import Node
 
 
 class FiniteDynamics(Node):
-    """An environment's tables, computed once for all episodes. Policies are [H, S, A]."""
+    """An environment's tables, computed once, in the user's units. Policies are [H, S, A]."""
 
     model: LogitModel
     by_stage: Array  # [T, U, N], the outcome probabilities as each episode reads them
-    gaps: Array  # [H, N], V* − Q* in stored units
-    optimal_value: Array  # in the user's units
-    optimal_q: Array  # [H, N], in the user's units
+    gaps: Array  # [H, N], V* − Q*; ∞ for a forbidden action
+    optimal_value: Array
+    optimal_q: Array  # [H, N]
     parameter: Array  # [b, G, T]
 
     @property
@@ -39,11 +39,11 @@ class FiniteDynamics(Node):
         return self._evaluate(self.gaps, policy)
 
     def value(self, policy: Array) -> Array:
-        model = self.model.about_zero()
-        rewards = model.rewards
-        if model.outcome_rewards is not None:
-            rewards += dot(self.probabilities, model.outcome_rewards)
-        return self._evaluate(rewards, policy) + model.horizon * model.reward_shift
+        payoffs = self.model.payoffs
+        rewards = payoffs.own
+        if payoffs.by_outcome is not None:
+            rewards += dot(self.probabilities, payoffs.by_outcome)
+        return self._evaluate(rewards, policy) + self.model.sums_to_go(payoffs.anchor)[0, 0]
 
     def rollout(self, key: Array, policy: Array) -> Trajectory:
         model = self.model
@@ -62,7 +62,7 @@ class FiniteDynamics(Node):
         stage_draws = draws[1:].reshape(model.horizon, -1, *key.shape)
         inputs = self._by_pair(policy), (self.probabilities, model.successors), stage_draws
         _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs, sparse=True)
-        rewards = model.earned(partial(model.along, pairs=pairs), outcomes)
+        rewards = model.payoffs.earned(partial(model.along, pairs=pairs), outcomes)
         return Trajectory(jnp.concatenate([first[None], states]), actions, outcomes, rewards)
 
     def first_state(self, key: Array) -> Array:
@@ -80,14 +80,13 @@ class FiniteDynamics(Node):
             tables = here(self.probabilities)[:, None], here(model.successors)[:, None]
         draws = jax.random.uniform(key, (model.factors,))
         outcome, successor = model.step(tables, state, action, draws)
-        return successor, outcome, model.earned(here, outcome)
+        return successor, outcome, model.payoffs.earned(here, outcome)
 
     def _by_pair(self, policy: Array) -> Array:
         return policy.reshape(self.model.horizon, -1, *policy.shape[3:])
 
     def _evaluate(self, payoffs: Array, policy: Array) -> Array:
-        stored = planning.evaluate(self.model, self.probabilities, payoffs, self._by_pair(policy))
-        return stored * self.model.reward_scale
+        return planning.evaluate(self.model, self.probabilities, payoffs, self._by_pair(policy))
 
 
 class FiniteEnv(Node):
@@ -113,14 +112,23 @@ class FiniteEnv(Node):
         return FiniteEnv(self.model.replace(bound=bound), self.model.pack(theta))
 
     def dynamics(self) -> FiniteDynamics:
-        model = self.model.about_zero()
-        probabilities = model.probabilities(self.parameter)
-        q = planning.solve(model, probabilities).q
-        values = largest(model.by_action(q))
-        gaps = jnp.repeat(values, model.actions, axis=1) - q
-        optimal_value = dot(model.initial, model.user_values(values)[0])
-        by_stage, optimal_q = probabilities.swapaxes(0, 1), model.user_values(q)
+        model, probabilities, solution = self._solved()
+        q = solution.relative_q
+        gaps = jnp.repeat(largest(model.by_action(q)), model.actions, axis=1) - q
+        optimal_q = solution.user_q(model)
+        optimal_value = dot(model.initial, largest(model.by_action(optimal_q[0])))
+        by_stage = probabilities.swapaxes(0, 1)
         return FiniteDynamics(self.model, by_stage, gaps, optimal_value, optimal_q, self.parameter)
+
+    def optimal_policy(self, resolution: Any) -> Array:
+        """Actions are tied if the rounding of the tables, by `resolution`, may have parted them."""
+        model, _, solution = self._solved()
+        return solution.plan(model, resolution).policy
+
+    def _solved(self) -> tuple[LogitModel, Array, planning.Solution]:
+        model = self.model.replace(payoffs=self.model.payoffs.in_user_units())
+        probabilities = model.probabilities(self.parameter)
+        return model, probabilities, planning.solve(model, probabilities)
 
     def checked_policy(self, policy: Any) -> Any:
         """A user's policy as an array, or a `ValueError`."""
@@ -132,4 +140,8 @@ class FiniteEnv(Node):
                 f"[H, S, A] = {shape}"
             )
         validation.require_distributions("policy", policy)
+        own = validation.real_array("rewards", self.model.payoffs.own).reshape(-1, *shape[1:])
+        allowed = (policy == 0) | (own > -jnp.inf)
+        fix = "is {:g}, but that action is forbidden; see model.available"
+        validation.require("policy", allowed, policy, fix)
         return policy

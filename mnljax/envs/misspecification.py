@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,8 +12,10 @@ from mnljax.envs.assembly import feature_fields
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
+from mnljax.envs.whitening import resolution_of
 from mnljax.kernels.axes import take
-from mnljax.models import FactoredModel, FiniteModel, Model, Trajectory
+from mnljax.models import FactoredModel, FiniteModel, LogitModel, Model, Trajectory
+from mnljax.precision import on_device
 from mnljax.pytree import Node
 
 
@@ -81,6 +82,10 @@ def misspecified(truth: Any, model: Any) -> Misspecified:
         if getattr(true, name, None) != getattr(model, name, None):
             found = getattr(model, name), getattr(true, name)
             raise ValueError(f"model has {name} {found[0]}, and truth {found[1]}; they must agree")
+    if isinstance(model, LogitModel):
+        allowed, possible = (validation.real_array("model", x.available) for x in (model, true))
+        fix = "(stage, state, action) is allowed, but truth forbids it; forbid it in both"
+        validation.require("model", allowed <= possible, allowed - possible, fix)
     if isinstance(model, FactoredModel):
         _require_same_factors(true, model)
     renumbered = _renumbered(true, model) if isinstance(model, FiniteModel) else None
@@ -97,8 +102,11 @@ def _require_same_factors(true: FactoredModel, model: FactoredModel) -> None:
 
 
 def _renumbered(true: FiniteModel, model: FiniteModel) -> Array | None:
-    xp = validation.array_module(true.offsets, true.successors, model.offsets, model.successors)
-    real, listed = true.next_states, model.next_states
+    xp = validation.array_module(
+        true.offsets, true.successors, model.offsets, model.successors, model.available
+    )
+    listed = model.next_states
+    real = xp.where(xp.asarray(model.available).any(axis=0)[..., None], true.next_states, -1)
     if xp is np and true.outcomes == model.outcomes and ((real == listed) | (real < 0)).all():
         return None
     matches = real[..., None] == listed[..., None, :]
@@ -124,16 +132,15 @@ def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | Non
     if not isinstance(model, FiniteModel):
         raise ValueError("with_features takes a finite model or environment")
     xp = validation.array_module(model.offsets)
-    mask = model.by_state(xp.asarray(model.offsets)) > -np.inf
+    offsets, resolution = model.by_state(xp.asarray(model.offsets)), resolution_of(features)
+    mask = offsets > -np.inf
     features = checked_features(features, mask[0] if len(mask) == 1 else mask, model.horizon)
+    blocks = find_blocks(features)._replace(resolution=resolution)
+    fields = feature_fields(blocks, offsets, validation.number("bound", bound), features.shape[-1])
     changed = model.replace(
-        **_fields(find_blocks(features), validation.number("bound", bound)),
-        dim=features.shape[-1],
+        **on_device(fields),
         shared=model.shared if shared is None else validation.flag("shared", shared),
     )
     if problem is model:
         return changed
     return Misspecified(changed, truth_of(problem), getattr(problem, "renumbered", None))
-
-
-_fields = jax.jit(feature_fields)

@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 
 from mnljax import validation
-from mnljax.envs.assembly import Tables, assemble, listed_successors, with_stages
+from mnljax.envs.assembly import assemble, listed_successors
 from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
+from mnljax.envs.rewards import Tables, checked_rewards, in_use
 from mnljax.validation import staged
 
 
 def from_tabular(
-    transitions: Any, rewards: Any, horizon: int, *, bound: Any = None, initial_state: Any = 0
+    transitions: Any,
+    rewards: Any,
+    horizon: int,
+    *,
+    available: Any = None,
+    bound: Any = None,
+    initial_state: Any = 0,
 ) -> FiniteEnv:
     """A tabular MDP. Learners know the reachable states, but not their probabilities.
 
@@ -20,27 +27,43 @@ def from_tabular(
     direction (1, ..., 1) that softmax ignores: no data could ever shrink the bonus along it.
 
     Args:
-        transitions: [S, A, S], which the stages share, or [H, S, A, S]. When traced, every state
-            counts as reachable.
-        rewards: [S, A] or [H, S, A], of any scale.
-        horizon, bound, initial_state: as in `from_arrays`.
+        transitions: [S, A, S], which the stages share; [H, S, A, S], which learners take to differ;
+            or a list with a sparse [S, S] matrix for each action. When traced, every state counts
+            as reachable. The rows of forbidden actions are never read.
+        rewards, horizon, available, bound, initial_state: as in `from_arrays`.
     """
     horizon = validation.count("horizon", horizon)
-    transitions = validation.real_array("transitions", transitions)
-    if transitions.ndim not in (3, 4) or 0 in transitions.shape:
-        raise ValueError(
-            f"transitions has shape {transitions.shape}; pass [S, A, S] or [H, S, A, S], "
-            "with no empty axis"
-        )
+    transitions = _checked_table(transitions, horizon)
     states, actions = transitions.shape[-3:-1]
-    transitions = staged("transitions", transitions, "S, A, S", (states, actions, states), horizon)
+    rewards = checked_rewards(rewards, available, (states, actions), horizon)
+    used = in_use(rewards, transitions.ndim == 4)[..., None]
+    staying = np.eye(states)[:, None] if not used.all() else 0
+    xp = validation.array_module(transitions)
+    transitions = xp.where(used if transitions.ndim == 4 else used[0], transitions, staying)
     validation.require_distributions("transitions", transitions)
-    rewards = staged("rewards", rewards, "S, A", (states, actions), horizon)
-    validation.require_finite("rewards", rewards)
 
     traced = validation.is_traced(transitions)
     reachable = np.ones((states, actions, states), bool) if traced else transitions > 0
     return tabular_env(transitions, reachable, rewards, horizon, bound, initial_state)
+
+
+def _checked_table(given: Any, horizon: int) -> Any:
+    table = validation.real_array("transitions", given)
+    square = table.ndim > 2 and table.shape[-1] == table.shape[-2]
+    if square and isinstance(given, list | tuple) and all(hasattr(x, "toarray") for x in given):
+        table = table.swapaxes(0, 1)
+    if table.ndim not in (3, 4) or 0 in table.shape:
+        raise ValueError(
+            f"transitions has shape {table.shape}; pass [S, A, S] or [H, S, A, S], "
+            "with no empty axis"
+        )
+    if square and table.shape[-3] != table.shape[-1]:
+        raise ValueError(
+            f"transitions has shape {table.shape}, which looks like [A, S, S]; pass "
+            f"transitions.swapaxes(-3, -2), of shape {table.swapaxes(-3, -2).shape}"
+        )
+    states, actions = table.shape[-3:-1]
+    return staged("transitions", table, "S, A, S", (states, actions, states), horizon)
 
 
 def tabular_env(
@@ -58,12 +81,12 @@ def tabular_env(
 def tabular_parts(
     transitions: Any, reachable: np.ndarray, rewards: Any, compact: bool = True
 ) -> tuple[BlockFeatures, Tables, Any]:
-    """Features, tables and θ. Unless `compact`, outcome u is state u, reachable or not."""
-    table, reachable = with_stages(transitions, 3), with_stages(reachable, 3)
+    """Features, tables and θ, for [T, S, A] rewards. Unless `compact`, outcome u is state u."""
+    table, reachable = (x.reshape(-1, *x.shape[-3:]) for x in (transitions, reachable))
     successors = listed_successors(reachable) if compact else np.indices(reachable.shape)[-1]
     mask = np.take_along_axis(reachable, successors, -1)
     probabilities = validation.array_module(table).take_along_axis(table, successors, -1)
-    blocks, tables, theta = listed_parts(probabilities, successors, mask, with_stages(rewards, 2))
+    blocks, tables, theta = listed_parts(probabilities, successors, mask, rewards)
     return blocks, tables, theta if transitions.ndim == 4 else theta[0]
 
 

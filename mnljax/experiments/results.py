@@ -21,6 +21,7 @@ from mnljax.experiments import checkpoints, labels, storage, version1
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.recording import RUNS, Sums, curves
+from mnljax.precision import in_float64
 from mnljax.simulation import optimal_value
 
 if TYPE_CHECKING:
@@ -161,7 +162,7 @@ def _warn_of_failures(agents: Iterable[str], failed: np.ndarray) -> None:
             )
 
 
-@jax.jit
+@in_float64
 def _facts(env: Env) -> dict[str, Any]:
     return {"optimal_value": optimal_value(env), "bound": env.bound} | env.model.facts()
 

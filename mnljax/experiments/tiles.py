@@ -13,7 +13,8 @@ from jax import Array
 from mnljax.agents import Agent
 from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env
-from mnljax.kernels.runs import across_runs, for_each_run, per_run
+from mnljax.kernels.runs import for_each_run, per_run
+from mnljax.precision import in_float64
 from mnljax.simulation import play
 from mnljax.tiling import MOST_CHUNK_EPISODES, compiler_options
 
@@ -40,7 +41,7 @@ def side_by_side(trees: Sequence[Any]) -> Any:
     return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *trees))
 
 
-@jax.jit
+@in_float64
 def prepare(env: Env) -> Dynamics:
     return per_run(lambda one: one.dynamics())(env)
 
@@ -51,7 +52,9 @@ def begin(
 ) -> tuple[Array, Any]:
     """The runs' keys and first states."""
     keys = jax.vmap(run_key, (None, 0, 0))(key, instances, seeds)
-    state = across_runs(agent.init, 1)(dynamics.model)
+    state = per_run(lambda agent, model: agent.entered(model, agent.init(model)))(
+        agent, dynamics.model
+    )
     return keys, for_each_run(state, len(keys))
 
 

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from mnljax import memory, validation
 from mnljax.kernels.omd import Iterate, mirror_step
+from mnljax.kernels.projection import Ball
 
 
 class OMDState(NamedTuple):
@@ -86,7 +87,7 @@ def omd(
         size = len(jax.eval_shape(logits, theta)) if mean else 1
         seen: Any = _Batch(size * ravel_pytree(grads)[0], logits, jnp.int32(0))
         stored = (x[..., None] for x in (theta, state.hessian, 0 * theta, state.hessian_lost))
-        new = mirror_step(Iterate(*stored), seen, step_size, bound)
+        new = mirror_step(Iterate(*stored), seen, step_size, None if bound is None else Ball(bound))
         return unravel(new.theta[:, 0] - theta), OMDState(
             new.hessian[..., 0], new.hessian_lost[..., 0]
         )

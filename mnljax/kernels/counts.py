@@ -13,12 +13,13 @@ import numpy as np
 from jax import Array
 
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import computed_once, extremes, sum_to, take, total
+from mnljax.kernels.axes import computed_once, extremes, largest, sum_to, take, total
 from mnljax.kernels.linalg import identity, matvec, rounded_up, solved
 from mnljax.kernels.newton import MOST_STEPS, damped_newton
 from mnljax.kernels.runs import VECTOR
 
 _MOST_PAIRED_OUTCOMES = 8
+_NEGLIGIBLE_LOGIT = 50
 _WIDEST_SUMMED = 8  # wider vectors repay the transposes that a matrix product needs
 
 
@@ -137,11 +138,28 @@ class Counts(NamedTuple):
         def improve(theta: Array) -> tuple[Array, Array]:
             p = data.probabilities(theta)
             step = -solved(rounded_up(data.hessian(theta, p)), data.gradient(theta, p), minor=True)
-            low, high = extremes(data.logits(step), data.offsets > -jnp.inf)
-            return step, (high - low).max(axis=tuple(within_run))
+            return step, data.spread(theta, step).max(axis=tuple(within_run))
 
         theta, residual = damped_newton(improve, arranged, steps)
         return theta.reshape(start.shape), residual
+
+    def spread(self, theta: Array, step: Array) -> Array:
+        """[T, N], the most by which a step changes a difference of logits that bears on the loss.
+
+        Pairs with no data do not, nor outcomes that are far too unlikely at both of its ends.
+        """
+        logits, shifts = self.logits(theta) + self.offsets, self.logits(step)
+        top = largest(logits)
+        moved = logits + shifts - extremes(shifts, logits == top)[0]
+        counts = (jnp.maximum(logits, moved) > top - _NEGLIGIBLE_LOGIT) | (self.counts > 0)
+        low, high = extremes(shifts, counts)
+        return jnp.where(self.visits > 0, high - low, 0)
+
+    def in_coordinates(self, lengths: Array) -> "Counts":
+        """The same data, for the parameter lengths·θ. `lengths` is [b, G, 1]."""
+        penalty = identity(len(lengths), lengths.ndim - 1) if self.penalty is None else self.penalty
+        features = computed_once(self.features / per_pair(lengths, self.block))
+        return self._replace(features=features, penalty=penalty / lengths / lengths[:, None])
 
     def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
         """ridge·𝔸 + Σ weight·matrix over each block's pairs, [b, b, G, T]."""

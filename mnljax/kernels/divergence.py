@@ -19,6 +19,7 @@ from mnljax.kernels.linalg import (
     log_determinant,
     matmul,
     matvec,
+    rounded_up,
     solve,
     transposed,
 )
@@ -125,7 +126,7 @@ class LogitDivergence(NamedTuple):
         data, theta = self.data, self._for_data(self.theta)
         curvature = jnp.expand_dims(curvature, range(4, 4 + theta.ndim - self.theta.ndim))[None]
         prior, posterior = (
-            inverse_cholesky(data.matrix(visits, curvature, theta, data.regularization))
+            inverse_cholesky(rounded_up(data.matrix(visits, curvature, theta, data.regularization)))
             for visits in (jnp.zeros_like(data.visits[None]), data.visits[None])
         )
         growth = log_determinant(prior) - log_determinant(posterior)

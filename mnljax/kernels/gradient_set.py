@@ -14,7 +14,7 @@ from mnljax.kernels.axes import choose, computed_once, dot, extremes, take
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.linalg import block_dot, identity, inverse_cholesky, matvec, solve
 from mnljax.kernels.omd import Observation
-from mnljax.kernels.projection import project_blocks
+from mnljax.kernels.projection import Ball
 
 _AIM, _ACCEPT = 1 - 5e-5, 1 - 5e-6  # shares of a radius: steps aim inside, past float32 rounding
 _TOLERANCE = 5e-6  # on the gain in expected value that one more step promises
@@ -37,7 +37,7 @@ class GradientSet(NamedTuple):
         p = data.probabilities(theta)
         shift = data.surplus(p) - data.surplus(data.probabilities(self.estimate))
         change = data.summed(shift, data.features, theta)
-        change += data.regularization * (theta - self.estimate)
+        change += data.pull(theta - self.estimate)
         hessian = data.hessian(theta, p)
         whitener = inverse_cholesky(hessian, minor=True)
         direction = solve(whitener, change)
@@ -53,7 +53,7 @@ class GradientSet(NamedTuple):
     def centre(self) -> Array:
         """The point of the ball nearest to the MLE in its Hessian's norm."""
         hessian = self.data.hessian(self.estimate, self.data.probabilities(self.estimate))
-        return project_blocks(self.estimate, hessian, self.bound * _AIM, minor=True)
+        return Ball(self.bound * _AIM).nearest(self.estimate, hessian, minor=True)
 
 
 class Maximum(NamedTuple):
@@ -113,7 +113,9 @@ def _ascend(
         gradient = pair.spread(likelihood.mean_feature(up - down, pair.features), blocks)
 
         # Until the multipliers are known, take the largest that they could be.
-        most = jnp.stack([_norm(matvec(whitener, gradient)), _norm(gradient)]) + 1e-6
+        steepness = _norm(matvec(whitener, gradient))
+        in_reach = (jnp.abs(block_dot(gradient, x)) + steepness * radius) / bound
+        most = jnp.stack([steepness + 1e-6, jnp.minimum(_norm(gradient), in_reach) + 1e-6 / bound])
         weights = jnp.where(count == 0, most, jnp.clip(multipliers, most / 50, most * 1e3))
         metric = weights[0] / radius * hessian + weights[1] / bound * identity(len(x), 3)
         metric += pair.spread(likelihood.covariance(down, pair.features), blocks)

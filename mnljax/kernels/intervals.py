@@ -38,6 +38,13 @@ class Intervals(NamedTuple):
         empty = both.empty
         return choose(empty, new, both), empty
 
+    def widened(self) -> "Intervals":
+        """By more than the rounding of their ends, and of the sums in `best`."""
+        slack = _ROUNDING_ULPS * jnp.finfo(self.low.dtype).eps * (self.low < self.high)
+        return Intervals(
+            computed_once(self.low * (1 - slack)), computed_once(self.high * (1 + slack))
+        )
+
     def contain(self, probabilities: Array) -> Array:
         slack = 1 + _ROUNDING_ULPS * jnp.finfo(probabilities.dtype).eps
         return ((self.low <= slack * probabilities) & (probabilities <= slack * self.high)).all(0)
@@ -53,14 +60,16 @@ class Intervals(NamedTuple):
 
         For any pivot ν, the mean is ν + Σ p_u(V_u − ν), and each term is largest at one end of its
         interval. By duality the best pivot, which is one of the values, makes this bound exact.
+        Each bound is raised by its own rounding error, or a far pivot could win by that alone.
         """
         operands = [sliced(x) for x in (self.low, self.high, values)]
+        rounding = jnp.finfo(values.dtype).eps
 
         def bound(pivot: Array) -> Array:
             def term(low: Array, high: Array, value: Array) -> Array:
                 return jnp.where(value > pivot, high, low) * (value - pivot)
 
-            return pivot + sum_over(term, *operands)
+            return pivot + sum_over(term, *operands) + rounding * jnp.abs(pivot)
 
         if len(values) <= LONGEST_UNROLLED:
             return -max_over(lambda pivot: -bound(pivot), operands[2])
@@ -71,7 +80,9 @@ class Intervals(NamedTuple):
             return jnp.where(under, pivot, ends[0]), jnp.where(under, ends[1], pivot)
 
         ends = jnp.broadcast_arrays(-largest(-values), largest(values), self.low[0])[:2]
-        return bound(jax.lax.fori_loop(0, _HALVINGS, halve, tuple(ends))[1])
+        low, high = jax.lax.fori_loop(0, _HALVINGS, halve, tuple(ends))
+        # Beside a huge penalty the last bracket is still wide, so a value in it is tried too.
+        return jnp.minimum(bound(high), bound(largest(jnp.where(values <= high, values, low))))
 
     def worst(self, values: Array) -> Array:
         return -self.best(-values)

@@ -82,19 +82,9 @@ def covariance(probabilities: Array, features: Array) -> Array:
     return computed_once(outer_sum(probabilities, centred))
 
 
-def anchored(features: Array, offsets: Array) -> Array:
-    """The features less those of the first outcome that exists (Appendix B of the paper).
-
-    This changes no probability, and the bound 𝓗 ⪰ κ·Σφφᵀ needs an outcome with φ = 0.
-    """
-    exists = offsets > -jnp.inf
-    first = exists & (jnp.cumsum(exists, axis=0) == 1)
-    return jnp.where(exists[:, None], features - mean_feature(first, features), 0)
-
-
 def gram(features: Array, offsets: Array) -> Array:
-    """Σ_u φ_u φ_uᵀ of the `anchored` features, [d, d, ...]."""
-    return outer_sum(jnp.ones_like(offsets), anchored(features, offsets))
+    """Σ_u φ_u φ_uᵀ over the outcomes that exist, [d, d, ...]."""
+    return outer_sum((offsets > -jnp.inf).astype(features.dtype), features)
 
 
 def logit_spread(step: Array, features: Array, offsets: Array) -> Array:

@@ -17,7 +17,7 @@ from mnljax.kernels.linalg import (
     solved,
 )
 from mnljax.kernels.newton import damped_newton
-from mnljax.kernels.projection import project_blocks
+from mnljax.kernels.projection import Ball
 
 
 class Iterate(NamedTuple):
@@ -64,15 +64,15 @@ class Observation(NamedTuple):
 
 
 def projected_step(
-    iterate: Iterate, seen: Observation, curvature: Array, step_size: Array, bound: Array | None
+    iterate: Iterate, seen: Observation, curvature: Array, step_size: Array, ball: Ball | None
 ) -> Iterate:
     """Step against the gradient, then project, both in the norm of 𝓗 + `curvature` [b, b, ...]."""
     blocks = iterate.theta.shape[1]
     metric = take(iterate.hessian, seen.block, 2) + curvature
     step = seen.spread(-step_size * solved(metric, seen.gradient(iterate.theta)), blocks)
     theta, lost = compensated_add(iterate.theta, iterate.theta_lost, step)
-    if bound is not None:
-        theta = project_blocks(theta, iterate.hessian + seen.spread(curvature, blocks), bound)
+    if ball is not None:
+        theta = ball.nearest(theta, iterate.hessian + seen.spread(curvature, blocks))
     return iterate._replace(theta=theta, theta_lost=lost)
 
 
@@ -84,24 +84,24 @@ def accumulate(iterate: Iterate, seen: Observation, curvature: Array) -> Iterate
 
 
 def mirror_step(
-    iterate: Iterate, seen: Observation, step_size: Array, bound: Array | None
+    iterate: Iterate, seen: Observation, step_size: Array, ball: Ball | None
 ) -> Iterate:
-    """`omd_step` on block-diagonal storage. With no `bound` it does not project."""
+    """`omd_step` on block-diagonal storage. With no `ball` it does not project."""
     iterate = projected_step(
-        iterate, seen, step_size * seen.hessian(iterate.theta), step_size, bound
+        iterate, seen, step_size * seen.hessian(iterate.theta), step_size, ball
     )
     return accumulate(iterate, seen, seen.hessian(iterate.theta))
 
 
 def online_newton_step(
-    iterate: Iterate, seen: Observation, kappa: Array, step_size: Array, bound: Array
+    iterate: Iterate, seen: Observation, kappa: Array, step_size: Array, ball: Ball
 ) -> Iterate:
     """RRL-MNL's update: A gains (κ/2)·Σφφᵀ, then θ steps and is projected in the norm of A."""
     curvature = kappa / 2 * likelihood.gram(seen.features, seen.offsets)
-    return accumulate(projected_step(iterate, seen, curvature, step_size, bound), seen, curvature)
+    return accumulate(projected_step(iterate, seen, curvature, step_size, ball), seen, curvature)
 
 
-def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, bound: Array) -> Iterate:
+def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, ball: Ball) -> Iterate:
     """Eq. 8: minimise η·ℓ(θ) + ½‖θ − θ_k‖²_𝓗 over the ball, by projected Newton steps."""
     blocks = iterate.theta.shape[1]
 
@@ -109,7 +109,7 @@ def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, bound: 
         metric = iterate.hessian + seen.spread(step_size * seen.hessian(theta), blocks)
         gradient = seen.spread(step_size * seen.gradient(theta), blocks)
         gradient += matvec(iterate.hessian, theta - iterate.theta)
-        step = project_blocks(theta - solved(metric, gradient), metric, bound) - theta
+        step = ball.nearest(theta - solved(metric, gradient), metric) - theta
         return step, likelihood.logit_spread(take(step, seen.block, 1), seen.features, seen.offsets)
 
     theta, _ = damped_newton(improve, iterate.theta)
@@ -139,5 +139,5 @@ def omd_step(
     theta, features, offsets = likelihood.checked_inputs(theta, features, mask, offsets)
     seen = Observation(jnp.zeros(theta.shape[1:], int), features, offsets, jnp.asarray(outcome))
     iterate = Iterate.at(theta[:, None], checked_metric(hessian, theta)[:, :, None])
-    new = mirror_step(iterate, seen, step_size, bound)
+    new = mirror_step(iterate, seen, step_size, Ball(bound))
     return new.theta[:, 0], new.hessian[:, :, 0]

@@ -1,7 +1,7 @@
 """The nearest point of a Euclidean ball in a matrix norm: a trust-region problem."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +22,32 @@ from mnljax.kernels.linalg import (
 _MOST_STEPS = 40
 
 
-def _shifted_whitener(metric: Array, multiplier: Array, minor: bool) -> Array:
-    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * multiplier, minor)
+class Ball(NamedTuple):
+    """{x: ‖lengths·x‖ ≤ radius}: a Euclidean ball, in coordinates whose axes have these lengths."""
+
+    radius: Any
+    lengths: Any = 1.0  # shaped like a point
+
+    def nearest(self, point: Array, metric: Array, minor: bool = False) -> Array:
+        """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...].
+
+        `minor` is as in `inverse_cholesky`.
+        """
+        batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], jnp.shape(self.radius))
+        point = jnp.broadcast_to(point, point.shape[:2] + batch)
+        weights = jax.lax.stop_gradient(jnp.square(self.lengths))
+        return _nearest(point, metric, self.radius, weights, minor)[0]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _nearest(point: Array, metric: Array, bound: Array, minor: bool) -> tuple[Array, Array]:
-    """The solution x and multiplier μ ≥ 0 of M(x − point) + μx = 0 with ‖x‖ ≤ bound.
+def _shifted_whitener(metric: Array, shift: Array, minor: bool) -> Array:
+    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * shift, minor)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(4,))
+def _nearest(
+    point: Array, metric: Array, bound: Array, weights: Array, minor: bool
+) -> tuple[Array, Array]:
+    """x and μ ≥ 0 with M(x − point) + μDx = 0 and ‖x‖_D ≤ bound, for the diagonal D of `weights`.
 
     Newton's method on 1/‖x(μ)‖ = 1/bound rises to the root from μ = 0 (Moré and Sorensen 1983).
     Each member of a batch stops on its own, so its result does not depend on the others.
@@ -37,53 +56,45 @@ def _nearest(point: Array, metric: Array, bound: Array, minor: bool) -> tuple[Ar
 
     def improve(carry: Any) -> Any:
         steps, searching, x, multiplier = carry
-        whitener = _shifted_whitener(metric, multiplier, minor)
+        whitener = _shifted_whitener(metric, multiplier * weights, minor)
         # Correcting the last x, instead of solving afresh, also removes its rounding error.
-        new_x = x - solve(whitener, matvec(metric, x - point) + multiplier * x)
-        whitened, squared = matvec(whitener, new_x), block_dot(new_x, new_x)
+        new_x = x - solve(whitener, matvec(metric, x - point) + multiplier * weights * x)
+        whitened, squared = matvec(whitener, weights * new_x), block_dot(new_x, weights * new_x)
         excess = jnp.sqrt(squared) / bound - 1
         newton = jnp.maximum(multiplier + excess * squared / block_dot(whitened, whitened), 0)
         unsettled = searching & (jnp.abs(excess) > tolerance)
         x = jnp.where(searching, new_x, x)
         return steps + 1, unsettled, x, jnp.where(unsettled, newton, multiplier)
 
-    squared = block_dot(point, point)
+    squared = block_dot(point, weights * point)
     outside = squared > bound * bound
     _, _, x, multiplier = jax.lax.while_loop(
         lambda carry: carry[1].any() & (carry[0] < _MOST_STEPS),
         improve,
         (jnp.int32(0), outside, point, jnp.zeros_like(squared)),
     )
-    return x * jnp.where(outside, bound * jax.lax.rsqrt(block_dot(x, x)), 1), multiplier
+    return x * jnp.where(outside, bound * jax.lax.rsqrt(block_dot(x, weights * x)), 1), multiplier
 
 
 @_nearest.defjvp
 def _nearest_jvp(
-    minor: bool, primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+    minor: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Differentiate the optimality conditions, not the search."""
-    x, multiplier = _nearest(*primals, minor)
-    active = multiplier > 0
-    whitener = _shifted_whitener(primals[1], multiplier, minor)
-    normal = solve(whitener, x)
+    (_, metric, _, weights), (x, multiplier) = primals, _nearest(*primals, minor)
+    active, outward = multiplier > 0, weights * x
+    whitener = _shifted_whitener(metric, multiplier * weights, minor)
+    normal = solve(whitener, outward)
 
     def newton_step(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:
         """Zero at the solution, and its derivative there is the solution's."""
-        free = solve(whitener, matvec(metric, point - x) - multiplier * x)
-        slack = block_dot(x, free) + (block_dot(x, x) - jnp.where(active, bound, 0) ** 2) / 2
-        change = jnp.where(active, slack, 0) / jnp.where(active, block_dot(x, normal), 1)
+        free = solve(whitener, matvec(metric, point - x) - multiplier * outward)
+        excess = (block_dot(outward, x) - jnp.where(active, bound, 0) ** 2) / 2
+        slack = jnp.where(active, block_dot(outward, free) + excess, 0)
+        change = slack / jnp.where(active, block_dot(outward, normal), 1)
         return jnp.where(active, free - change * normal, point - x), change
 
-    return (x, multiplier), jax.jvp(newton_step, primals, tangents)[1]
-
-
-def project_blocks(point: Array, metric: Array, bound: Array, minor: bool = False) -> Array:
-    """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...].
-
-    `minor` is as in `inverse_cholesky`.
-    """
-    batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], jnp.shape(bound))
-    return _nearest(jnp.broadcast_to(point, point.shape[:2] + batch), metric, bound, minor)[0]
+    return (x, multiplier), jax.jvp(newton_step, primals[:3], tangents[:3])[1]
 
 
 @jax.jit
@@ -96,4 +107,4 @@ def project_to_ball(point: ArrayLike, metric: ArrayLike, bound: ArrayLike) -> Ar
     0.886 0.464
     """
     point, metric, bound = as_floats(point, metric, bound)
-    return project_blocks(point[:, None], checked_metric(metric, point)[:, :, None], bound)[:, 0]
+    return Ball(bound).nearest(point[:, None], checked_metric(metric, point)[:, :, None])[:, 0]

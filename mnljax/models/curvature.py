@@ -15,11 +15,14 @@ def log_kappa_bound(model: FiniteModel) -> Array:
     Within the ball, 1/p_u = Σ_v exp(logit_v − logit_u) ≤ Σ_v exp(o_v − o_u + B‖φ_v − φ_u‖).
     """
 
+    ball = model.ball
+    scaled = model.features / model.per_pair(ball.lengths)
+
     def log_inverse_probability(outcome: tuple[Array, Array]) -> Array:
         features, offset = outcome
-        difference = (model.features - features).swapaxes(0, 1)
-        reach = model.offsets + model.bound * safe_sqrt(dot(difference, difference))
+        difference = (scaled - features).swapaxes(0, 1)
+        reach = model.offsets + ball.radius * safe_sqrt(dot(difference, difference))
         return jnp.where(offset > -jnp.inf, jax.nn.logsumexp(reach, axis=0) - offset, 0)
 
-    worst = jax.lax.map(log_inverse_probability, (model.features, model.offsets))
+    worst = jax.lax.map(log_inverse_probability, (scaled, model.offsets))
     return -2 * worst.max(axis=(0, 1, 2))

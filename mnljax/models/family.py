@@ -12,7 +12,7 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.kernels.divergence import kl_and_probabilities
-from mnljax.kernels.linalg import matmul, matvec
+from mnljax.kernels.linalg import matmul, matvec, sandwich
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
 from mnljax.models.logs import Model
@@ -26,8 +26,9 @@ def log_partition(model: Model, theta: Any, state: Any, action: Any, stage: Any 
         mean = matvec(_stored(model, theta), _joined(model, state, action))
         return jnp.square(matvec(model.noise_whitener, mean)).sum() / 2
     offsets = _at(model, model.offsets, state, action, stage)
-    logits = _logits(model, theta, state, action, stage) + jax.nn.log_softmax(offsets, axis=0)
-    return jax.nn.logsumexp(logits, axis=0).sum()
+    logits = _logits(model, model.features, theta, state, action, stage)
+    common = _logits(model, model.origins[None], theta, state, action, stage)
+    return (jax.nn.logsumexp(logits + jax.nn.log_softmax(offsets, axis=0), axis=0) + common).sum()
 
 
 def kl_divergence(
@@ -38,8 +39,10 @@ def kl_divergence(
     if isinstance(model, LinearGaussianModel):
         return log_partition(model, change, state, action)
     offsets = _at(model, model.offsets, state, action, stage)
-    log_p = jax.nn.log_softmax(_logits(model, theta, state, action, stage) + offsets, axis=0)
-    shifts = _logits(model, change, state, action, stage)
+    logits, shifts = (
+        _logits(model, model.features, x, state, action, stage) for x in (theta, change)
+    )
+    log_p = jax.nn.log_softmax(logits + offsets, axis=0)
     return kl_and_probabilities(log_p, jnp.exp(log_p), shifts)[0].sum()
 
 
@@ -47,7 +50,7 @@ def penalty(model: Model) -> Array:
     """[d, d], 𝔸ᵢⱼ = tr(AᵢAⱼᵀ)."""
     if isinstance(model, LinearGaussianModel):
         return jnp.kron(_relative_precision(model), jnp.eye(model.parameter_shape[1]))
-    return jnp.eye(model.dim) if model.family is None else model.dense(model.family.penalty)
+    return jnp.eye(model.dim) if model.family is None else _for_user(model, model.family.penalty)
 
 
 def gram(model: Model, state: Any, action: Any, stage: Any = 0) -> Array:
@@ -55,9 +58,9 @@ def gram(model: Model, state: Any, action: Any, stage: Any = 0) -> Array:
     if isinstance(model, LinearGaussianModel):
         z = _joined(model, state, action)
         return jnp.kron(_relative_precision(model), jnp.outer(z, z))
-    own = _at(model, model.gram, state, action, stage) * model.feature_scale**2
+    own = _at(model, model.gram, state, action, stage)
     blocks = jnp.zeros((*own.shape[:2], model.parameter_shape[1]))
-    return model.dense(blocks.at[..., _at(model, model.block, state, action, stage)].add(own))
+    return _for_user(model, blocks.at[..., _at(model, model.block, state, action, stage)].add(own))
 
 
 def variance_bounds(model: Model) -> tuple[Array, Array]:
@@ -84,10 +87,10 @@ def require_size(matrix: Any, model: Model) -> None:
         raise ValueError(f"penalty is for d = {len(matrix)}, but this model has d = {model.dim}")
 
 
-def checked_theta(model: Model, theta: Any, name: str = "theta") -> Array:
+def checked_theta(model: Model, theta: Any, name: str = "theta") -> Any:
     shared = isinstance(model, LinearGaussianModel) or model.shared
     shape = (model.dim,) if shared else (model.horizon, model.dim)
-    return jnp.asarray(validation.shaped(name, theta, shape), float)
+    return validation.shaped(name, theta, shape)
 
 
 def _stored(model: Model, theta: Any) -> Array:
@@ -112,6 +115,11 @@ def _at(model: LogitModel, table: Array, state: Any, action: Any, stage: Any) ->
     return table[..., stage, :][..., model.choices(state, action) % table.shape[-1]]
 
 
-def _logits(model: LogitModel, theta: Any, *place: Any) -> Array:
+def _logits(model: LogitModel, features: Array, theta: Any, *place: Any) -> Array:
     own = _at(model, model.per_pair(_stored(model, theta)), *place)
-    return matvec(_at(model, model.features, *place), own)
+    return matvec(_at(model, features, *place), own)
+
+
+def _for_user(model: LogitModel, blocks: Array) -> Array:
+    """A [b, b, G] quadratic form in the stored θ, as a [d, d] one in the user's."""
+    return model.basis.dense(sandwich(model.basis.duals, blocks))

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -49,6 +50,25 @@ class FiniteModel(LogitModel):
         tables = self.block, self.features, self.offsets
         block, features, offsets = (self.along(table, pairs) for table in tables)
         return Observation(block, trajectory.where_observed(features), offsets, trajectory.outcomes)
+
+    def as_written(self) -> dict[str, np.ndarray]:
+        """Its tables as `from_arrays` takes them, in float64, each with a first axis of stages."""
+        own = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), self)
+        duals, places = own.basis.duals[:, :, own.block], own.basis.coordinates[:, own.block]
+        local = np.einsum("ijtn,ujtn->uitn", duals, own.features + own.origins)
+        features = np.zeros((self.outcomes, self.dim + 1, *local.shape[2:]))
+        np.put_along_axis(features, places[None], local, axis=1)
+        paid = own.payoffs.by_outcome
+        rewards = own.payoffs.own + own.payoffs.anchor
+        return {
+            "features": np.stack([own.by_state(x) for x in features.swapaxes(0, 1)[:-1]], -1),
+            "successors": own.by_state(own.successors),
+            "offsets": own.by_state(own.offsets),
+            "rewards": rewards.reshape(-1, self.states, self.actions),
+            "outcome_rewards": own.by_state(
+                np.zeros((self.outcomes, 1, 1)) if paid is None else paid
+            ),
+        }
 
     def by_state(self, table: Any) -> Any:
         """A [U, T, N] table as the user writes it, [T, S, A, U]."""

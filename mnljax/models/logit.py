@@ -8,11 +8,16 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import copied_out, positions, take
+from mnljax.kernels.axes import computed_once, copied_out, positions, take, total, unfused
 from mnljax.kernels.counts import per_pair
-from mnljax.kernels.likelihood import outer_sum, softmax
+from mnljax.kernels.likelihood import mean_feature, outer_sum, softmax
+from mnljax.kernels.linalg import identity
+from mnljax.kernels.projection import Ball
+from mnljax.models.basis import Basis
+from mnljax.models.payoffs import Payoffs
 from mnljax.models.trajectory import Trajectory
 from mnljax.pytree import Node
+from mnljax.validation import array_module
 
 
 def cell(table: Any, stages: Any, pairs: Any) -> Any:
@@ -23,11 +28,10 @@ def cell(table: Any, stages: Any, pairs: Any) -> Any:
 class Family(Node):
     """What Chowdhury et al. (2021) read from ψ, φ and the Aᵢ, beyond the features."""
 
-    penalty: Array  # [b, b, G], 𝔸 in the user's units
-    penalty_norm: Array  # its largest eigenvalue
-    gram: Array  # [b, b, T, N], G in stored units
+    penalty: Array  # [b, b, G], 𝔸 in stored coordinates
+    penalty_norm: Array  # its largest eigenvalue in the user's
+    gram: Array  # [b, b, T, N], G in stored coordinates
     largest_variance: Array  # β: no Hessian of Z exceeds β·G
-    information: Array  # tr(𝔸⁻¹·∇²Z) at θ = 0, on average over the pairs
 
 
 class LogitModel(Node):
@@ -37,28 +41,25 @@ class LogitModel(Node):
     index s·A + a. Parameters are stored as G blocks of b coordinates, where each pair's features
     lie in one block. In a sweep every leaf has one more last axis, of runs (docs/architecture.md).
 
-    Values are in the papers' range: features have norm up to 1, and rewards lie in [0, 1].
+    Features and θ are in the whitened coordinates of `basis`; `pack` and `unpack` convert a θ.
     """
 
-    features: Array  # [U, b, T, N], zero for a masked outcome
+    features: Array  # [U, b, T, N], less a vector for each pair; zero for a masked outcome
+    origins: Array  # [b, T, N], that vector, which only `mnljax.family` needs
+    reference: Array  # [T, N], the outcome whose features the papers take to be 0
     offsets: Array  # [U, T, N], −∞ for a masked outcome
     successors: Any  # [U, T, N]; None in a factored model
-    rewards: Array  # [T, N]
-    outcome_rewards: Array | None  # [U, T, N]
+    payoffs: Payoffs
     block: Array  # [T, N], the block of each pair's features
-    coordinates: Array  # [b, G], the user's index of each stored coordinate; d marks padding
+    basis: Basis
+    spread: Array  # [b, b, G], the precision of θ under which typical logits have variance 1
+    signature: Array  # [2, d + 1], to tell whether another model has the same probabilities
     initial: Array  # [S], the distribution of the first state
-    bound: Array  # B
+    bound: Array  # the papers' B: the user's, times `feature_scale`
+    feature_scale: Array  # the papers' features, of norm up to 1, are the user's over this
     family: Family | None  # None stands for one-hot ψ: 𝔸 = I, G = Σφφᵀ and β = ½
 
-    feature_scale: Array  # the user's features are these times `feature_scale`
-    reward_scale: Array  # the user's rewards are `reward_shift` + these times `reward_scale`
-    reward_shift: Array
-    feature_norm: Array  # the largest norm of a stored feature vector
-    reward_span: Array  # the largest stored reward less the smallest
-
     horizon: int = struct.field(pytree_node=False)
-    dim: int = struct.field(pytree_node=False)
     shared: bool = struct.field(pytree_node=False)  # whether all stages have one parameter
 
     kind: ClassVar[str]
@@ -85,12 +86,16 @@ class LogitModel(Node):
         return 1
 
     @property
+    def dim(self) -> int:
+        return self.basis.dim
+
+    @property
     def states(self) -> int:
         return len(self.initial)
 
     @property
     def actions(self) -> int:
-        return self.rewards.shape[1] // self.states
+        return self.payoffs.own.shape[1] // self.states
 
     @property
     def outcomes(self) -> int:
@@ -103,7 +108,7 @@ class LogitModel(Node):
     @property
     def parameter_shape(self) -> tuple[int, int, int]:
         """[b, G, T], the shape of a stored θ."""
-        size, blocks = self.coordinates.shape[:2]
+        size, blocks = self.basis.coordinates.shape[:2]
         return size, blocks, 1 if self.shared else self.horizon
 
     @property
@@ -115,7 +120,7 @@ class LogitModel(Node):
     @property
     def stationary(self) -> bool:
         """Whether a transition says the same at whichever stage it happened."""
-        listed = (x for x in (self.successors, self.outcome_rewards) if x is not None)
+        listed = (x for x in (self.successors, self.payoffs.by_outcome) if x is not None)
         return self.count_shape[1] == 1 and all(table.shape[1] == 1 for table in listed)
 
     @property
@@ -138,11 +143,46 @@ class LogitModel(Node):
         return self.offsets > -jnp.inf
 
     @property
+    def available(self) -> Array:
+        """[T, S, A], false for the actions that are forbidden. T is H, or 1 if the stages agree."""
+        own = self.payoffs.own
+        return (own > -jnp.inf).reshape(len(own), self.states, self.actions, *own.shape[2:])
+
+    @property
+    def reward_scale(self) -> Array:
+        """What a planner's reward of 1 is worth above its 0, in the user's units."""
+        return self.payoffs.units.scale
+
+    @property
+    def rewards(self) -> Array:
+        """[T, N], mapped into the papers' [0, 1]. Penalties lie below; −∞ forbids an action."""
+        return (self.payoffs.own - self.payoffs.units.origin) / self.reward_scale
+
+    @property
+    def outcome_rewards(self) -> Array | None:
+        """[U, T, N], paid on top of `rewards`."""
+        by_outcome = self.payoffs.by_outcome
+        return None if by_outcome is None else by_outcome / self.reward_scale
+
+    @property
+    def ball(self) -> Ball:
+        """The user's ‖θ‖ ≤ B, for a stored θ."""
+        unit = jax.lax.stop_gradient(self.feature_scale)
+        lengths = jnp.expand_dims(self.basis.lengths * unit, 2)
+        return Ball(self.bound * (unit / self.feature_scale), lengths)
+
+    @property
+    def user_metric(self) -> Array:
+        """[b, b, G], the user's identity matrix in stored coordinates."""
+        lengths = self.basis.lengths
+        return identity(len(lengths), lengths.ndim - 1) * lengths**2
+
+    @property
     def gram(self) -> Array:
         """[b, b, T, N], the G of Chowdhury et al."""
         if self.family is not None:
             return self.family.gram
-        return outer_sum(jnp.ones_like(self.features[:, 0]), self.features)
+        return outer_sum(self.mask.astype(float), self.features + self.origins)
 
     @property
     def largest_variance(self) -> Array:
@@ -154,40 +194,50 @@ class LogitModel(Node):
         names = "states", "actions", "outcomes", "dim", "horizon", "feature_scale", "reward_scale"
         return {name: getattr(self, name) for name in names}
 
-    def pack(self, theta: Array) -> Array:
+    def pack(self, theta: Any) -> Array:
         """θ as the user writes it, [d] or [H, d], in stored form."""
-        padded = jnp.pad(jnp.atleast_2d(theta).T, ((0, 1), (0, 0)))
-        return padded[self.coordinates] * self.feature_scale
+        return self.basis.pack(array_module(theta).atleast_2d(theta))
 
     def unpack(self, theta: Array) -> Array:
         """A stored θ in the user's order and units: [d] if stages share it, else [H, d]."""
-        padded = jnp.zeros((self.dim + 1, theta.shape[-1]), theta.dtype)
-        stages = padded.at[self.coordinates].set(theta)[:-1].T / self.feature_scale
+        stages = self.basis.unpack(theta)
         return stages[0] if self.shared else stages
 
     def as_one_block(self) -> Self:
-        """The same model with dense features, in the user's order."""
-        placed = self.per_pair(self.coordinates[..., None])[:, None]
+        """The same model with dense features."""
+        placed = self.per_pair(self.basis.coordinates[..., None])[:, None]
         placed = (placed == positions(self.dim, 2)).astype(float)  # [b, d, T, N]
 
-        def spread(table: Array) -> Array:
+        def widened(table: Array) -> Array:
             return jnp.einsum("ubtn,bdtn->udtn", table, placed, precision="highest")
 
         family = self.family and self.family.replace(
-            penalty=self.dense(self.family.penalty)[..., None],
-            gram=spread(spread(self.family.gram).swapaxes(0, 1)),
+            penalty=self.basis.dense(self.family.penalty)[..., None],
+            gram=widened(widened(self.family.gram).swapaxes(0, 1)),
         )
         return self.replace(
-            features=spread(self.features),
+            features=widened(self.features),
+            origins=widened(self.origins[None])[0],
             block=jnp.zeros_like(self.block),
-            coordinates=positions(self.dim, 1),
+            basis=self.basis.as_one_block(),
+            spread=self.basis.dense(self.spread)[..., None],
             family=family,
         )
 
-    def dense(self, blocks: Array) -> Array:
-        """A [b, b, G] block-diagonal matrix as [d, d], in the user's order."""
-        padded = jnp.zeros((self.dim + 1, self.dim + 1), blocks.dtype)
-        return padded.at[self.coordinates[:, None], self.coordinates].set(blocks)[:-1, :-1]
+    def centred(self, evenly: Any) -> Self:
+        """With each pair's features less their mean if `evenly`, or else its `reference`'s."""
+        exists = self.mask
+        if self.features.shape[2] == 1:  # features that the stages share stay shared
+            exists = exists.any(axis=1, keepdims=True)
+        chosen = positions(self.outcomes, self.reference.ndim) == self.reference
+        weights = jnp.where(evenly, exists / total(exists.astype(float)), chosen)
+        shift = computed_once(mean_feature(weights, self.features))
+        features = unfused(computed_once(jnp.where(exists[:, None], self.features - shift, 0)))
+        return self.replace(features=features, origins=self.origins + shift)
+
+    def in_units(self, standard: Any = True) -> Self:
+        """With the sensible rewards filling [0, 1] if `standard`, or else as the papers have them."""
+        return self.replace(payoffs=self.payoffs.in_units(standard))
 
     def per_pair(self, blocks: Array) -> Array:
         """Each pair's own block of a [..., G, T] array, as a [..., T, N] table."""
@@ -210,16 +260,6 @@ class LogitModel(Node):
         axis = table.ndim - 1 - self.batch_rank
         visited = take(table, jnp.expand_dims(pairs, 1), axis)
         return jnp.broadcast_to(visited, (*visited.shape[: axis - 1], *pairs.shape))
-
-    def earned(self, look_up: Callable[[Any], Any], outcomes: Any) -> Any:
-        """The rewards of some steps in the user's units. `look_up` reads a table at those steps."""
-        paid = look_up(self.rewards)
-        if self.outcome_rewards is not None:
-            each = look_up(self.outcome_rewards)
-            paid = (
-                paid + each.__array_namespace__().take_along_axis(each, outcomes[None], axis=0)[0]
-            )
-        return paid * self.reward_scale + self.reward_shift
 
     def no_counts(self) -> Array:
         return jnp.zeros(self.count_shape, jnp.int32)
@@ -264,16 +304,14 @@ class LogitModel(Node):
         shape = (*table.shape[:axis], self.states, self.actions, *table.shape[axis + 1 :])
         return jnp.moveaxis(table.reshape(shape), axis + 1, 0)
 
-    def about_zero(self) -> Self:
-        """The same model with its stored rewards shifted as near to the user's as they can be.
-
-        Sums of them then lose no digits to a shift that is taken off again.
-        """
-        shift = jnp.clip(0, self.reward_shift, self.reward_shift + self.reward_scale)
-        rewards = self.rewards - (shift - self.reward_shift) / self.reward_scale
-        return self.replace(rewards=rewards, reward_shift=shift)
+    def sums_to_go(self, by_stage: Array) -> Array:
+        """[H, 1], the sums of a [T, 1] table from each stage on."""
+        if len(by_stage) > 1:
+            return jax.lax.cumsum(by_stage, reverse=True)
+        return (self.horizon - positions(self.horizon, by_stage.ndim - 1)) * by_stage
 
     def user_values(self, values: Array) -> Array:
-        """[H, ...] sums of stored rewards from each stage on, in the user's units."""
-        remaining = self.horizon - positions(self.horizon, values.ndim - 1)
-        return values * self.reward_scale + remaining * self.reward_shift
+        """[H, ...] sums of `rewards` from each stage on, in the user's units."""
+        shifts = self.sums_to_go(self.payoffs.anchor + self.payoffs.units.origin)[:, 0]
+        shifts = jnp.expand_dims(shifts, range(1, values.ndim - self.batch_rank))
+        return values * self.reward_scale + shifts

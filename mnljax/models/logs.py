@@ -17,15 +17,7 @@ from mnljax.models.trajectory import Trajectory
 Model = LogitModel | LinearGaussianModel
 
 # The fields of a model that a check reads. Others, such as the features, may be traced.
-_READ = (
-    "offsets",
-    "successors",
-    "rewards",
-    "outcome_rewards",
-    "reward_scale",
-    "state_cost",
-    "action_cost",
-)
+_READ = "offsets", "successors", "payoffs", "state_cost", "action_cost"
 _costs = jax.jit(jax.vmap(LinearGaussianModel.cost, (None, 0, 0)))
 
 
@@ -132,6 +124,14 @@ def _checked(model: Model, rows: Rows, refuse: Refuse) -> Rows:
 def _with_outcomes(model: Any, rows: Rows, refuse: Refuse) -> Rows:
     pairs = rows.states * model.actions + rows.actions
     at = partial(cell, stages=rows.stages, pairs=pairs)
+    span = model.payoffs.standard.span
+    refuse(
+        at(model.payoffs.own) > -np.inf,
+        lambda i: (
+            f"the model forbids action {rows.actions[i]} in state {rows.states[i]}; "
+            "correct the row, or make that action available"
+        ),
+    )
 
     def impossible(i: int) -> str:
         told = (("outcome", rows.outcomes), ("next state", rows.next_states))
@@ -154,10 +154,10 @@ def _with_outcomes(model: Any, rows: Rows, refuse: Refuse) -> Rows:
             fitting &= True if column is None else own == column
         refuse(fitting.any(axis=0), impossible)
         if rows.outcomes is None and rows.rewards is not None:
-            paid = [model.earned(at, np.full_like(pairs, u)) for u in range(model.outcomes)]
+            paid = [model.payoffs.earned(at, np.full_like(pairs, u)) for u in range(model.outcomes)]
             error = np.where(fitting, abs(np.array(paid) - rows.rewards), np.inf)
             # Rewards may be logged to a few digits, or be noisy where they decide nothing.
-            close = error.min(axis=0) <= 0.01 * model.reward_scale * model.reward_span
+            close = error.min(axis=0) <= 0.01 * span
             refuse(
                 close | (fitting.sum(axis=0) == 1),
                 lambda i: (
@@ -165,7 +165,7 @@ def _with_outcomes(model: Any, rows: Rows, refuse: Refuse) -> Rows:
                     f"{np.array(paid)[fitting[:, i], i].round(6).tolist()}; pass outcomes"
                 ),
             )
-            fitting = error <= error.min(axis=0) + validation.ROUNDING * model.reward_scale
+            fitting = error <= error.min(axis=0) + validation.ROUNDING * span
         refuse(
             fitting.sum(axis=0) == 1,
             lambda i: (
@@ -176,7 +176,7 @@ def _with_outcomes(model: Any, rows: Rows, refuse: Refuse) -> Rows:
         outcomes = fitting.argmax(axis=0).astype(np.int32)
         following = successors[outcomes, np.arange(len(outcomes))]
     return rows._replace(
-        outcomes=outcomes, next_states=following, rewards=model.earned(at, outcomes)
+        outcomes=outcomes, next_states=following, rewards=model.payoffs.earned(at, outcomes)
     )
 
 

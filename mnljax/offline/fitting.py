@@ -11,7 +11,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.kernels.counts import Counts
 from mnljax.kernels.likelihood import log_softmax
-from mnljax.kernels.linalg import diagonal, identity, inverse_cholesky, matmul, transposed
+from mnljax.kernels.linalg import diagonal, identity, inverse_cholesky, matmul, sandwich, transposed
 from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory
 from mnljax.models.logs import checked_episodes
 
@@ -77,21 +77,24 @@ def _conditional_logit(model: LogitModel, counts: Array, ridge: float) -> tuple[
     model = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, model)
     data = Counts(model.features, model.offsets, model.block, counts * 1.0, jnp.zeros(()))
     start, unit = jnp.zeros(model.parameter_shape), identity(model.parameter_shape[0], 2)
-    sizes = diagonal(data.gram(start, jnp.ones(())))
-    vague = unit * jnp.where(ridge > 0, 0, _VAGUE * jnp.where(sizes > 0, sizes, 1))
-    penalty = vague + unit * ridge / model.feature_scale**2
+    sizes = jnp.maximum(diagonal(data.gram(start, jnp.ones(()))), 1)
+    vague = unit * jnp.where(ridge > 0, 0, _VAGUE * sizes)
+    penalty = vague + ridge * model.user_metric[..., None]
     data = data._replace(regularization=jnp.ones(()), penalty=penalty)
     theta, _ = data.minimise(start)
     whitener = inverse_cholesky(data.hessian(theta, data.probabilities(theta)))
     covariance = matmul(transposed(whitener), whitener)
     from_prior = matmul(matmul(covariance, vague), covariance)
-    share = diagonal(from_prior) / diagonal(covariance)
+    covariance, from_prior = (
+        jax.vmap(model.basis.dense, -1)(sandwich(model.basis.axes[..., None], x))
+        for x in (covariance, from_prior)
+    )
+    share = jnp.diagonal(from_prior, 0, 1, 2) / jnp.diagonal(covariance, 0, 1, 2)
     log_p = log_softmax(model.per_pair(theta), model.features, model.offsets)
-    dense = jax.vmap(model.dense, -1)(covariance) / model.feature_scale**2
     return (
         model.unpack(theta),
-        dense[0] if model.shared else dense,
-        model.unpack(share) * model.feature_scale,
+        covariance[0] if model.shared else covariance,
+        share[0] if model.shared else share,
         jnp.where(counts > 0, counts * log_p, 0).sum(),
     )
 

@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from mnljax.agents.base import Agent, as_agent, checked_for
+from mnljax.agents.states import after_replay
 from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.kernels.scan import lean_scan
 from mnljax.models import FiniteModel, Model, Trajectory
@@ -28,7 +29,10 @@ def replay(agent: Agent, model: Model, episodes: Trajectory, *, state: Any = Non
     model is finite and the agent estimates θ.
     """
     agent = as_agent("agent", agent)
-    return _replay(agent, model, _checked(agent, model, episodes), state)
+    episodes = _checked(agent, model, episodes)
+    return _replay(
+        agent, model, episodes, None if state is None else agent.checked_state(model, state)
+    )
 
 
 def _checked(agent: Agent, model: Model, episodes: Trajectory) -> Trajectory:
@@ -45,8 +49,9 @@ def _replay(agent: Agent, model: Model, episodes: Trajectory, state: Any) -> Rep
             loss = episode.where_observed(model.observe(episode).loss(theta)).sum()
         return agent.update(model, state, episode), loss
 
-    state, losses = lean_scan(step, agent.init(model) if state is None else state, episodes)
-    return Replay(agent.settled(model, state), losses)
+    first = agent.entered(model, agent.init(model) if state is None else state)
+    state, losses = lean_scan(step, first, episodes)
+    return Replay(agent.left(model, after_replay(agent.settled(model, state), first)), losses)
 
 
 class WarmStarted(Agent):
@@ -62,6 +67,10 @@ class WarmStarted(Agent):
     @property
     def takes_pieces(self) -> bool:
         return self.agent.takes_pieces
+
+    @property
+    def standard_units(self) -> Any:
+        return self.agent.standard_units
 
     def __repr__(self) -> str:
         return f"WarmStarted({self.agent!r}, {len(self.episodes.actions)} episodes)"
@@ -83,6 +92,18 @@ class WarmStarted(Agent):
     @handles_runs
     def diagnose(self, key: Array, model: Model, state: Any, truth: Array) -> dict[str, Array]:
         return across_runs(self.agent.diagnose, model.batch_rank)(key, model, state, truth)
+
+    def checked_state(self, model: Model, state: Any) -> Any:
+        return self.agent.checked_state(model, state)
+
+    def entered(self, model: Model, state: Any) -> Any:
+        return self.agent.entered(model, state)
+
+    def left(self, model: Model, state: Any) -> Any:
+        return self.agent.left(model, state)
+
+    def estimate(self, model: Model, state: Any) -> Array:
+        return self.agent.estimate(model, state)
 
     def settled(self, model: Model, state: Any) -> Any:
         return self.agent.settled(model, state)

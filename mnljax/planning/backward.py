@@ -1,4 +1,8 @@
-"""Backward induction and policy evaluation over finite states. Tables are [..., T, N]."""
+"""Backward induction and policy evaluation over finite states. Tables are [..., T, N].
+
+Values are held less a level for each stage: the rewards' anchors and, over a long horizon, what all
+sensible states' values have in common. Their differences then keep their digits.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +12,19 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import add_all, computed_once, dot, largest, take
+from mnljax.kernels.axes import add_all, computed_once, dot, extremes, largest, take
 from mnljax.models import LogitModel
+from mnljax.planning.plan import Plan, greedy_policy
 from mnljax.pytree import Node
 
 # (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go [N], or a pair
 # of that and details to keep. As a list of terms, those that read no values stay out of the loop
 # that looks them up, which is not always vectorised.
 Backup = Callable[[Any, Array], Any]
-Limits = tuple[float, float] | None
+# The least and the greatest Q, each a number or a [T, 1] table.
+Limits = tuple[Any, Any] | None
+
+_SHORT_HORIZON = 32  # up to here, sums of rewards lose too little to be worth a baseline
 
 
 def _no_values(model: LogitModel, tables: Any) -> Array:
@@ -42,31 +50,64 @@ def _clipped(q: Array, limits: Limits) -> Array:
     return jnp.where(q > high, high, jnp.where(q < low, low, q))
 
 
-class Solution(Node):
-    """The result of backward induction, in stored units."""
+def _next_stage(table: Array) -> Array:
+    return jnp.concatenate([table[1:], jnp.zeros_like(table[:1])])
 
-    unclipped: Array  # [H, N]
+
+def _anchor_levels(model: LogitModel) -> Array:
+    """[H, 1], what the anchors add to a sum of `model.rewards`."""
+    return model.sums_to_go(-model.payoffs.units.origin / model.reward_scale)
+
+
+class Solution(Node):
+    """The result of backward induction, in units of `model.reward_scale`."""
+
+    unclipped: Array  # [H, N], less the level
     details: Any  # whatever the backup reported, with a first axis of stages
-    limits: Limits = struct.field(pytree_node=False)
+    limits: Limits  # [H, 1] each, less the level
+    level: Array  # [H, 1]
+    baseline: Array  # [H, 1], the part of the level that does not come from the anchors
+    clips_q: bool = struct.field(pytree_node=False, default=True)  # or else only V is limited
+
+    @property
+    def relative_q(self) -> Array:
+        """[H, N], Q less the level."""
+        return _clipped(self.unclipped, self.limits) if self.clips_q else self.unclipped
 
     @property
     def q(self) -> Array:
-        return _clipped(self.unclipped, self.limits)
+        """[H, N], in sums of `model.rewards`."""
+        return self.relative_q + self.level
+
+    def user_q(self, model: LogitModel) -> Array:
+        """[H, N], in the user's units."""
+        anchors = model.sums_to_go(model.payoffs.anchor)
+        return (self.relative_q + self.baseline) * model.reward_scale + anchors
+
+    def plan(self, model: LogitModel, resolution: Any = None) -> Plan:
+        """Play the best action, splitting ties evenly. `resolution` is as in `greedy_policy`."""
+        policy = greedy_policy(model, self.relative_q, resolution)
+        return Plan(self.user_q(model).reshape(policy.shape), policy)
 
     def following_values(self, model: LogitModel) -> Array:
-        """[H, S], each state's value at the next stage."""
-        values = largest(model.by_action(self.q))
-        return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+        """[H, S], each state's value at the next stage, less this stage's baseline."""
+        values = _next_stage(largest(model.by_action(_clipped(self.unclipped, self.limits))))
+        return values + (_next_stage(self.baseline) - self.baseline)
 
-    def outcome_values(self, model: LogitModel) -> Array:
-        """[U, H, N], each outcome's reward plus the value of its successor at the next stage."""
-        by_state = jnp.expand_dims(self.following_values(model).swapaxes(0, 1), 2)
+    def outcome_values(self, model: LogitModel, relative: bool = True) -> Array:
+        """[U, H, N], each outcome's reward plus its successor's value, as the backup saw them."""
+        values = self.following_values(model)
+        if not relative:
+            values += _next_stage(_anchor_levels(model)) + self.baseline
+        by_state = jnp.expand_dims(values.swapaxes(0, 1), 2)
         return successor_values(by_state, model.successors, model.outcome_rewards)
 
     def mean_bonus(self, model: LogitModel, probabilities: Array) -> Array:
         """What the backup added to r + PV before clipping, on average, in the user's units."""
-        added = self.unclipped - model.rewards - dot(probabilities, self.outcome_values(model))
-        return added.mean(axis=(0, 1)) * model.reward_scale
+        rewards = model.payoffs.own / model.reward_scale
+        added = self.unclipped - rewards - dot(probabilities, self.outcome_values(model))
+        sensible = model.payoffs.own >= model.payoffs.standard.origin - model.payoffs.standard.span
+        return added.mean(axis=(0, 1), where=sensible) * model.reward_scale
 
 
 def backward_induction(
@@ -76,31 +117,55 @@ def backward_induction(
     *,
     limits: Limits = None,
     prepare: Callable[[Any], Any] | None = None,
+    relative: bool = False,
 ) -> Solution:
     """Q = r + backup(prepare(tables), V'), clipped to `limits`, with V = max_a Q.
 
     `prepare` is the work that does not depend on the values. It runs once if the stages share all
     its tables, and otherwise stage by stage, so that its results are still in the cache.
+
+    Say that the backup is `relative` if a constant added to V' adds the same to its result. It then
+    gets V' less its level, which keeps more digits. A model with penalties has no lower limit.
     """
     if prepare and all(leaf.shape[-2 - model.batch_rank] == 1 for leaf in jax.tree.leaves(tables)):
         tables, prepare = prepare(tables), None
+    levels, payoffs = _anchor_levels(model), model.payoffs
+    if limits is not None:
+        limits = jnp.where(payoffs.penalised, -jnp.inf, limits[0]) - levels, limits[1] - levels
+    long = model.horizon > _SHORT_HORIZON
 
-    def stage(values: Array, inputs: Any) -> tuple[Array, tuple[Array, Any]]:
-        rewards, successors, outcome_rewards, own = inputs
-        outcome_values = successor_values(values, successors, outcome_rewards)
+    def stage(carry: Any, inputs: Any) -> Any:
+        values, baseline = carry
+        rewards, successors, outcome_rewards, own, limits, level = inputs
+        if long:
+            common = computed_once(_clipped(jnp.zeros(()), extremes(values, payoffs.safe)))
+            values, baseline = values - common, baseline + common
+            limits = jax.tree.map(lambda x: x - baseline, limits)
+            level = None if relative else level + baseline
+        seen = values if relative else values + level
+        outcome_values = successor_values(seen, successors, outcome_rewards)
         result = backup(prepare(own) if prepare else own, outcome_values)
         to_go, details = result if isinstance(result, tuple) else (result, None)
-        q = rewards + add_all(map(computed_once, to_go if isinstance(to_go, list) else [to_go]))
-        return largest(model.by_action(_clipped(q, limits))), (q, details)
+        to_go = add_all(map(computed_once, to_go if isinstance(to_go, list) else [to_go]))
+        q = rewards + (to_go if relative else to_go - level)
+        values = largest(model.by_action(_clipped(q, limits)))
+        return (values, baseline), (q, details, baseline)
 
-    inputs = model.rewards, model.successors, model.outcome_rewards, tables
-    _, (q, details) = model.scan_stages(stage, _no_values(model, inputs), inputs, reverse=True)
-    return Solution(q, details, limits)
+    rewards = computed_once(payoffs.own / model.reward_scale)
+    following = None if relative else _next_stage(levels)
+    inputs = rewards, model.successors, model.outcome_rewards, tables, limits, following
+    values = _no_values(model, inputs)
+    first = values, values[:1] if long else None
+    _, (q, details, baseline) = model.scan_stages(stage, first, inputs, reverse=True)
+    if not long:
+        return Solution(q, details, limits, levels, jnp.zeros_like(levels))
+    limits = jax.tree.map(lambda x: x - baseline, limits)
+    return Solution(q, details, limits, levels + baseline, baseline)
 
 
 def solve(model: LogitModel, probabilities: Array) -> Solution:
     """Q* under [U, T, N] outcome probabilities."""
-    return backward_induction(model, model.expected, probabilities)
+    return backward_induction(model, model.expected, probabilities, relative=True)
 
 
 def evaluate(
@@ -113,12 +178,14 @@ def evaluate(
 ) -> Array:
     """The expected sum of [T, N] `payoffs` under an [H, N] policy, from the first state.
 
-    `tables` are the outcome probabilities, or whatever another `backup` reads.
+    `tables` are the outcome probabilities, or whatever another `backup` reads. An infinite payoff
+    counts for nothing if the policy never takes it, and otherwise the result is not finite.
     """
 
     def stage(values: Array, inputs: Any) -> tuple[Array, None]:
         successors, own, payoffs, outcome_payoffs, policy = inputs
         outcome_values = successor_values(values, successors, outcome_payoffs)
+        payoffs = jnp.where((policy == 0) & jnp.isinf(payoffs), 0, payoffs)
         q = payoffs + (backup or model.expected)(own, outcome_values)
         return dot(model.by_action(policy), model.by_action(q)), None
 

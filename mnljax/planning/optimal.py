@@ -6,7 +6,7 @@ from mnljax.kernels.axes import computed_once, dot, largest
 from mnljax.kernels.counts import block_sums
 from mnljax.models import LinearGaussianModel, Model
 from mnljax.planning import backward, riccati
-from mnljax.planning.plan import Plan, greedy_plan
+from mnljax.planning.plan import Plan, greedy_policy
 from mnljax.planning.sensitivity import sensitivity
 
 
@@ -14,7 +14,7 @@ def optimal_plan(model: Model, theta: Array) -> Plan:
     """The best plan if a stored θ is true."""
     if isinstance(model, LinearGaussianModel):
         return riccati.linear_plan(model, theta)
-    return greedy_plan(model, backward.solve(model, computed_once(model.probabilities(theta))).q)
+    return backward.solve(model, computed_once(model.probabilities(theta))).plan(model)
 
 
 def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
@@ -25,9 +25,9 @@ def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
         return regulator.cost / unit, riccati.cost_gradient(model, theta, regulator) / unit
     probabilities = computed_once(model.probabilities(theta))
     solved = backward.solve(model, probabilities)
-    q = solved.q
-    policy = greedy_plan(model, q).policy.reshape(q.shape)
+    q = solved.relative_q
+    policy = greedy_policy(model, q).reshape(q.shape)
     slopes = sensitivity(model, probabilities, solved, policy)
     by_logit = computed_once(probabilities * (slopes - computed_once(dot(probabilities, slopes))))
-    value = dot(model.initial, largest(model.by_action(q[0])))
+    value = dot(model.initial, largest(model.by_action(q[0]))) + solved.level[0, 0]
     return value, block_sums(by_logit, model.features, model.block, theta.shape)

@@ -11,6 +11,8 @@ from mnljax.pytree import Node
 
 # Q-values this many rounding units apart are tied: the order of a sum must not choose an action.
 _TIE_ULPS = 8
+# A value counts as at most this many rewards there, so that a tie never costs a share of one.
+_MOST_TIED_REWARDS = 16
 
 
 class Plan(Node):
@@ -20,15 +22,27 @@ class Plan(Node):
     stage's Q-function as a quadratic form in (s, a, 1).
     """
 
-    q: Array  # [H, S, A], in the user's units
+    q: Array  # [H, S, A], in the user's units; −∞ for a forbidden action
     policy: Any  # [H, S, A], the probability of each action
     certificate: Array | None = None  # from agents that have one: at least V* − V^policy
 
 
-def greedy_plan(model: LogitModel, q: Array) -> Plan:
-    """Play the best of [H, N] stored Q-values, splitting ties evenly. NaN stays NaN."""
+def greedy_policy(model: LogitModel, q: Array, resolution: Any = None) -> Array:
+    """[H, S, A], even over the best of [H, N] Q-values. NaN stays NaN.
+
+    `resolution` is the rounding unit of what they were computed from, by default their own.
+    """
     q = q.reshape(model.horizon, model.states, model.actions, *q.shape[2:])
     best = largest(jnp.moveaxis(q, 2, 0))[:, :, None]
-    tied = q >= best - _TIE_ULPS * jnp.finfo(q.dtype).eps * jnp.abs(best)
+    most = _MOST_TIED_REWARDS * model.payoffs.standard.span / model.reward_scale
+    unit = jnp.finfo(q.dtype).eps if resolution is None else resolution
+    tied = q >= best - _TIE_ULPS * unit * jnp.minimum(jnp.abs(best), most)
     tied = jnp.where(jnp.isnan(q), jnp.nan, tied.astype(q.dtype))
-    return Plan(model.user_values(q), tied / total(jnp.moveaxis(tied, 2, 0))[:, :, None])
+    return tied / total(jnp.moveaxis(tied, 2, 0))[:, :, None]
+
+
+def greedy_plan(model: LogitModel, q: Array) -> Plan:
+    """Play the best allowed action of [H, N] sums of `model.rewards`, splitting ties evenly."""
+    q = jnp.where(model.payoffs.own > -jnp.inf, q, -jnp.inf)
+    policy = greedy_policy(model, q)
+    return Plan(model.user_values(q).reshape(policy.shape), policy)
