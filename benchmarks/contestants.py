@@ -30,14 +30,20 @@ def with_defaults(name: str, setting: dict[str, float], **options: int) -> mj.ag
         return (FACTORIES | EXPONENTIAL)[name](**options)
 
 
+def uniform_regret(env: mj.envs.FiniteEnv) -> float:
+    """In one episode."""
+    policy = mj.agents.uniform().plan(None, env.model, ()).policy
+    return float(mj.optimal_value(env) - mj.policy_value(env, policy))
+
+
 def scores(envs: dict, agents: dict, seeds: int) -> pd.DataFrame:
     """`summary` by instance and agent, with the share of uniform play's regret.
 
     An agent learns if that share is under a third, and the second half of the episodes adds under
     0.7 of what the first did.
     """
-    everyone = agents | {"uniform": mj.agents.uniform()}
-    results = mj.sweep(envs, everyone, seeds, EPISODES)
+    results = mj.sweep(envs, agents, seeds, EPISODES)
     table = pd.concat({name: mj.summary(results.isel(instance=i)) for i, name in enumerate(envs)})
-    table["share"] = table["regret"].div(table["regret"].xs("uniform", level=1), level=0)
+    uniform = pd.Series({name: EPISODES * uniform_regret(env) for name, env in envs.items()})
+    table["share"] = table["regret"].div(uniform, level=0)
     return table.assign(learns=(table["share"] < 1 / 3) & ~(table["growth"] >= 0.7))

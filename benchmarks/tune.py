@@ -1,12 +1,12 @@
-"""Choose constants: python -m benchmarks.tune [--least-regret] [AGENT ...]
+"""Choose constants: python -m benchmarks.tune [AGENT ...]
 
 Every agent gets three rounds of six settings. The first spans a hundredfold range of its main
 constant; the others look around the best so far, also along a second constant if it has one.
 
 A default learns on the most instances; then learns on the most with a margin, where the second
-half adds under half of the first half's regret; then has the lowest geometric mean of regret. With
---least-regret only that mean counts, the needles count as one instance, as in the suite, and the
-setting is saved for the leaderboard.
+half adds under half of the first half's regret; then has the lowest geometric mean of regret. In a second
+search only that mean counts, the needles count as one instance, as in the suite, and the setting is
+saved for the leaderboard.
 
 The instances differ from the suite's in size and key. Three slow agents run only when named.
 Two of them get smaller instances: UCRL-MNL-LL, with fewer seeds, and Exp-UCRL, with a search of 16
@@ -15,6 +15,7 @@ evaluations.
 
 import argparse
 import json
+from functools import cache
 
 import jax
 import numpy as np
@@ -31,14 +32,14 @@ NAMED_ONLY = *SMALLER, "exp_psrl"
 # The middle of the first round: the main constant, then the second.
 STARTS = {
     "logit_ucb": {"radius": 0.5, "logit_scale": 1.0},
-    "ucrl_mnl_ol": {"radius": 0.05, "regularization": 1.0},
-    "ucrl_mnl_plus": {"radius": 0.05, "regularization": 1.0},
-    "orrl_mnl": {"radius": 0.03, "regularization": 1.0},
+    "ucrl_mnl_ol": {"radius": 0.04, "regularization": 2.0},
+    "ucrl_mnl_plus": {"radius": 0.04, "regularization": 2.0},
+    "orrl_mnl": {"radius": 0.02, "regularization": 2.0},
     "rrl_mnl": {"radius": 0.3, "kappa": 0.1},
-    "ucrl_mnl": {"radius": 0.05, "regularization": 1.0},
-    "ucrl_mnl_ll": {"radius": 1.0, "regularization": 0.5},
-    "exp_ucrl": {"radius": 2.0, "regularization": 0.3},
-    "exp_psrl": {"regularization": 0.3},
+    "ucrl_mnl": {"radius": 0.04, "regularization": 2.0},
+    "ucrl_mnl_ll": {"radius": 1.0, "regularization": 1.0},
+    "exp_ucrl": {"radius": 2.0, "regularization": 0.6},
+    "exp_psrl": {"regularization": 0.6},
     "ucrl_vtr": {"radius": 0.2, "regularization": 0.3},
     "psrl": {"concentration": 0.5},
     "ucbvi_bernstein": {"radius": 0.2},
@@ -46,6 +47,7 @@ STARTS = {
 }
 
 
+@cache
 def instances(small: bool) -> dict[str, mj.envs.FiniteEnv]:
     key, envs = jax.random.key(1), mj.envs
     # Needles differ most from one draw to the next, so there are four.
@@ -84,40 +86,37 @@ def candidates(centre: dict[str, float], round_: int) -> list[dict[str, float]]:
     ]
 
 
-def tune(name: str, criteria: list[str]) -> tuple[dict[str, float], pd.Series]:
+@cache
+def score(name: str, setting: tuple[tuple[str, float], ...]) -> pd.Series:
     envs, seeds = instances(small=name in SMALLER), 2 if name == COSTLY else 16
     options = {"evaluations": 16} if name == "exp_ucrl" else {}
-    best, tried, rankings = STARTS[name], {}, []
+    table = scores(envs, {name: with_defaults(name, dict(setting), **options)}, seeds)
+    table = table.xs(name, level=1)
+    # One unit of regret is added so that an instance solved at once cannot decide alone.
+    table["cost"] = np.log1p(table["regret"])
+    table["fails"] = ~table["learns"]
+    table["narrow"] = table["fails"] | (table["growth"] >= 0.5)
+    by_kind = table["regret"].groupby(lambda env: env.rstrip(" 0123")).mean()
+    return pd.Series({**table[DEFAULT].mean(), "regret": np.exp(np.log(by_kind).mean())})
+
+
+def tune(name: str, criteria: list[str]) -> tuple[dict[str, float], pd.Series]:
+    best, tried = STARTS[name], []
     for round_ in range(3):
-        settings = {str(setting): setting for setting in candidates(best, round_)}
-        agents = {label: with_defaults(name, x, **options) for label, x in settings.items()}
-        table = scores(envs, agents, seeds).drop("uniform", level=1)
-        # One unit of regret is added so that an instance solved at once cannot decide alone.
-        table["cost"] = np.log1p(table["regret"])
-        table["fails"] = ~table["learns"]
-        table["narrow"] = table["fails"] | (table["growth"] >= 0.5)
-        ranking = table.groupby(level=1)[DEFAULT].mean()
-        by_kind = table["regret"].rename(lambda env: env.rstrip(" 0123"), level=0)
-        ranking["regret"] = np.log(by_kind.groupby(level=[0, 1]).mean()).groupby(level=1).mean()
-        rankings.append(ranking)
-        tried |= settings
-        top = pd.concat(rankings).sort_values(criteria).iloc[0]
-        best = tried[top.name]
-    return best, top
+        tried += [tuple(setting.items()) for setting in candidates(best, round_)]
+        best = dict(min(tried, key=lambda setting: tuple(score(name, setting)[criteria])))
+    return best, score(name, tuple(best.items()))
 
 
-def row(name: str, least_regret: bool) -> list[object]:
-    best, top = tune(name, ["regret"] if least_regret else DEFAULT)
-    if least_regret:
-        saved = json.loads(LEAST_REGRET.read_text()) | {name: best}
-        LEAST_REGRET.write_text(json.dumps(saved, indent=2, sort_keys=True) + "\n")
-    return [name, str(best), f"{1 - top['fails']:.0%}", np.exp(top["regret"])]
+def row(name: str) -> list[object]:
+    (default, own), (least, its) = tune(name, DEFAULT), tune(name, ["regret"])
+    saved = json.loads(LEAST_REGRET.read_text()) | {name: least}
+    LEAST_REGRET.write_text(json.dumps(saved, indent=2, sort_keys=True) + "\n")
+    return [name, str(default), f"{1 - own['fails']:.0%}", own["regret"], str(least), its["regret"]]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", default=[x for x in STARTS if x not in NAMED_ONLY])
-    parser.add_argument("--least-regret", action="store_true")
-    given = parser.parse_args()
-    rows = (row(name, given.least_regret) for name in given.agents)
-    print_table(["agent", "setting", "instances learned", "regret"], rows)
+    header = "agent", "default", "instances learned", "regret", "least regret at", "regret"
+    print_table(header, map(row, parser.parse_args().agents))

@@ -1,6 +1,7 @@
 """Learners. They see a model and trajectories, never an environment."""
 
 from mnljax.agents import theory
+from mnljax.agents.adaptive import AdaptiveFilter
 from mnljax.agents.base import Agent
 from mnljax.agents.certified import AnytimeIntervals, IntervalConfidence, IntervalOptimism
 from mnljax.agents.confidence import Ellipsoid, GramEllipsoid, Pair
@@ -35,6 +36,7 @@ from mnljax.agents.randomized import CentredFeatureNoise, DominantFeatureNoise
 from mnljax.models.trajectory import takes_pieces
 
 __all__ = [
+    "AdaptiveFilter",
     "Agent",
     "AnytimeIntervals",
     "Bonus",

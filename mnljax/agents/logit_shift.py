@@ -34,7 +34,7 @@ from mnljax.models import FiniteModel
 from mnljax.pytree import Node
 
 # The tuned constants of `LogitShift`'s radius.
-_PATIENCE, _DOUBT, _MOSTLY_PRIOR = 3, 2, 0.6
+_PATIENCE, _DOUBT, _MOSTLY_PRIOR, _TRIALS, _MOST_MAGNIFIED = 3, 2, 0.6, 4, 1e4
 
 
 class StandardisedPrior(Node):
@@ -58,9 +58,11 @@ class LogitShift(Node):
 
     In episode k, β² = radius² + `growth`·[log u + ½·log(1 + k/3n) + 2k·max(ρ − 0.6, 0)]:
 
-    - u counts the steps of an episode that one block of θ governs, the stakes of misjudging it;
+    - u counts the steps of an episode that one direction of θ governs, the stakes of misjudging it;
     - the error of m is worth n samples, so a neglected action is tried again;
-    - a share ρ of that error comes from the prior, axis by axis, so what is untested gets tried.
+    - a share ρ of that error comes from the prior, so what is untested gets tried, even if its
+      features are small. This term acts in only 4√k of k episodes, since trying a nearly certain
+      outcome never makes it count as tested.
     """
 
     growth: Any
@@ -72,7 +74,9 @@ class LogitShift(Node):
 
     @handles_runs
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
-        stakes = jnp.log(_uses(model))
+        episode, stakes = region.episode, jnp.log(_uses(model))
+        trials = [jnp.floor(_TRIALS * jnp.sqrt(k)) for k in (episode - 1, episode)]
+        doubt = computed_once(jnp.where(trials[1] > trials[0], self.growth * _DOUBT * episode, 0))
 
         def raised(prepared: Any, shares: Array) -> tuple[Array, Array]:
             """The optimistic m, and how much of its rise one more sample would take away."""
@@ -88,14 +92,15 @@ class LogitShift(Node):
             )[0]
             from_prior = 1 - _ratio(error - prior_error, error)  # 1 with no slope
             per_sample = _ratio(error, dot(weighted, shares - mean))
-            neglect = jnp.log(1 + per_sample * (region.episode / _PATIENCE)) / 2
-            untested = _DOUBT * region.episode * jnp.maximum(from_prior - _MOSTLY_PRIOR, 0)
-            growth = self.growth * (stakes + neglect + untested)
-            squared = computed_once(pair.radius**2 + growth)
+            neglect = jnp.log(1 + per_sample * (episode / _PATIENCE)) / 2
+            untested = doubt * jnp.maximum(from_prior - _MOSTLY_PRIOR, 0)
+            squared = computed_once(pair.radius**2 + self.growth * (stakes + neglect))
+            in_doubt = jnp.maximum(error, jnp.minimum(_MOST_MAGNIFIED * error, (mean * rest) ** 2))
+            first_order = safe_sqrt(squared * error + untested * in_doubt)
             along = dot(weighted, moves)
             bend = dot(weighted, jnp.square(moves - dot(p, moves)))
             bend -= (rest - mean) * _ratio(along * along, mean * rest)
-            shift = _ratio(jnp.maximum(safe_sqrt(squared * error), squared / 2 * bend), mean * rest)
+            shift = _ratio(jnp.maximum(first_order, (squared + untested) / 2 * bend), mean * rest)
             high = computed_once(_ratio(mean, mean + rest * jnp.exp(-shift)))
             return high, (high - mean) * (1 - jax.lax.rsqrt(1 + per_sample))
 
@@ -104,7 +109,7 @@ class LogitShift(Node):
 
         def prepare(tables: tuple[Pair, Array]) -> Any:
             pair, untried = tables
-            moves = matvec(pair.features, take(pair.whitener, region.episode % len(pair.theta)))
+            moves = matvec(pair.features, take(pair.whitener, episode % len(pair.theta)))
             prepared = pair, untried, computed_once(pair.probabilities), moves
             if not tabulated:
                 return pair.offsets, prepared

@@ -64,7 +64,10 @@ class OnlineEstimator(Node):
     def update(
         self, model: FiniteModel, state: OnlineEstimate, trajectory: Trajectory
     ) -> OnlineEstimate:
-        seen = model.observe(trajectory)
+        return self.learnt(model, state, model.observe(trajectory))
+
+    def learnt(self, model: FiniteModel, state: OnlineEstimate, seen: Observation) -> OnlineEstimate:
+        """The state after an episode's H transitions."""
         if not model.shared:
             iterate = self.step(model, state.iterate, seen)
             return state.replace(iterate=iterate, episodes=state.episodes + 1)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from mnljax import validation
+from mnljax.agents.adaptive import AdaptiveFilter
 from mnljax.agents.base import Agent
 from mnljax.agents.certified import AnytimeIntervals, IntervalConfidence, IntervalOptimism
 from mnljax.agents.confidence import Ellipsoid
 from mnljax.agents.logit_shift import LogitShift, StandardisedPrior
 from mnljax.agents.model_based import ModelBasedAgent
-from mnljax.agents.online import LaplaceFilter
 from mnljax.agents.tuned import DEFAULT_DELTA, Choices
 
 
@@ -22,8 +22,8 @@ def logit_ucb(
     """The agent to start with: one tuned setting for every problem, at constant cost per episode.
 
     It guarantees nothing. `radius` counts standard errors of optimism: a number is constant, and
-    the default follows `LogitShift`. `logit_scale` is the prior's standard deviation of a centred
-    logit. `regularization` replaces that prior by λI, which depends on the features' units.
+    the default follows `LogitShift`. The prior finds its own scale. `logit_scale` fixes it, as the
+    standard deviation of a centred logit, and `regularization` replaces it by the papers' λI.
     """
     choose = Choices("logit_ucb")
     if regularization is None:
@@ -32,7 +32,8 @@ def logit_ucb(
         prior = choose("regularization", regularization)
     else:
         raise ValueError("logit_scale and regularization both set the prior; pass one of them")
-    estimator = LaplaceFilter(choose("step_size", step_size), prior)
+    adapts = float(logit_scale is None and regularization is None)
+    estimator = AdaptiveFilter(choose("step_size", step_size), prior, adapts)
     rule = LogitShift(growth=float(radius is None))
     return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), rule)
 

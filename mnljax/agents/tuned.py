@@ -23,8 +23,8 @@ TUNED: dict[str, dict[str, float]] = {
     "ucbvi_hoeffding": {"radius": 0.099},
     "ucbvi_bernstein": {"radius": 0.39},
     "psrl": {"concentration": 0.13},
-    "exp_ucrl": {"radius": 1.3, "regularization": 0.3, "warm_up": 3.0},
-    "exp_psrl": {"regularization": 0.19, "warm_up": 3.0},
+    "exp_ucrl": {"radius": 1.3, "regularization": 0.6, "warm_up": 3.0},
+    "exp_psrl": {"regularization": 0.5, "warm_up": 3.0},
     "greedy": {},
 }
 

@@ -71,7 +71,7 @@ def from_arrays(
     mask = per_outcome("mask", mask, default=1)
     by_stage = max(features.ndim - 1, successors.ndim, offsets.ndim, mask.ndim) > 3
     used = _collapsed(in_use(rewards, by_stage), 2)[..., None]
-    mask = _checked_mask(mask, offsets, used)
+    mask = _collapsed(_checked_mask(mask, offsets, used), 3)
 
     unmasked = partial(_unmasked, exists=mask)
     features = checked_features(features, mask, horizon)
@@ -122,7 +122,8 @@ def checked_features(features: Any, mask: Any, horizon: int) -> Any:
     features = validation.real_array("features", features)
     shape = *mask.shape[-3:], *(max(dim, 1) for dim in features.shape[-1:])
     features = staged("features", features, "S, A, U, d", shape, horizon)
-    return with_stages(_unmasked("features", features, mask[..., None], 4) * mask[..., None], 4)
+    features = _unmasked("features", features, mask[..., None], 4) * mask[..., None]
+    return features if mask.ndim == 4 else with_stages(features, 4)
 
 
 def _unmasked(name: str, array: Any, exists: Any, rank: int = 3) -> Any:

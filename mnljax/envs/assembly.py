@@ -42,7 +42,7 @@ def assemble(
         tables = tables._replace(successors=tables.successors.astype(np.int32))
     dim = theta.shape[-1]
     model = kind(
-        **feature_fields(blocks, offsets, checked_bound(bound, theta), dim),
+        **feature_fields(blocks, tables.mask, offsets, checked_bound(bound, theta), dim),
         offsets=by_pair(offsets),
         successors=None if tables.successors is None else by_pair(tables.successors),
         payoffs=payoffs(tables, initial, horizon),
@@ -51,8 +51,7 @@ def assemble(
         shared=theta.ndim == 1,
     )
     require_distinct_actions(model, theta)
-    model = on_device(model)
-    return FiniteEnv(model, model.pack(theta))
+    return FiniteEnv.of(on_device(model), theta)
 
 
 def initial_distribution(initial_state: Any, states: int) -> Any:
@@ -70,18 +69,21 @@ def initial_distribution(initial_state: Any, states: int) -> Any:
     return initial / initial.sum()
 
 
-def feature_fields(blocks: BlockFeatures, offsets: Any, bound: Any, dim: int) -> dict[str, Any]:
-    """The fields of a model that follow from its features. `offsets` are [T, S, A, U]."""
-    # Features that the stages share stay shared, even if an outcome exists at only some of them.
-    exists = offsets > -np.inf
-    exists = exists.any(axis=0, keepdims=True) if len(blocks.features) == 1 else exists
-    fields = _feature_fields(blocks, exists, blocks.coordinates < dim, bound)
-    signature = _signature(blocks, offsets, np.arange(dim))
-    return fields | {"basis": Basis(*fields["basis"], dim), "signature": signature, "family": None}
+def feature_fields(
+    blocks: BlockFeatures, mask: Any, offsets: Any, bound: Any, dim: int
+) -> dict[str, Any]:
+    """The fields of a model that follow from its features. `mask` and `offsets` are [T, S, A, U]."""
+    fields = _feature_fields(blocks, mask, blocks.coordinates < dim)
+    return fields | {
+        "basis": Basis(**fields["basis"], dim=dim),
+        "signature": _signature(blocks, offsets, np.arange(dim)),
+        "bound": bound * fields["feature_scale"],
+        "family": None,
+    }
 
 
 @on_host
-def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any, bound: Any) -> dict[str, Any]:
+def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any) -> dict[str, Any]:
     xp, shape = array_module(blocks), blocks.features.shape
     exists = xp.broadcast_to(exists, shape[:-1])
     flat = (xp.broadcast_to(blocks.block, shape[:3]).ravel(), real)
@@ -99,21 +101,19 @@ def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any, bound: Any) -
 
     rotation = xp.moveaxis(found.rotation, 0, -1)
     rounded = rotation.astype(jnp.result_type(float))
-    lost = rotation - rounded
     return {
         "features": by_pair(found.features.reshape(shape)),
         "origins": by_pair(found.origins.reshape(*shape[:3], -1)),
         "reference": by_pair(reference.astype(np.int32)),
         "block": by_pair(blocks.block.astype(np.int32)),
-        "basis": (
-            blocks.coordinates.T.astype(np.int32),
-            rounded,
-            lost,
-            found.lengths.T,
-            found.live.T,
-        ),
+        "basis": {
+            "coordinates": blocks.coordinates.T.astype(np.int32),
+            "rotation": rounded,
+            "rotation_lost": rotation - rounded,
+            "lengths": found.lengths.T,
+            "live": found.live.T,
+        },
         "spread": xp.moveaxis(found.spread, 0, -1),
-        "bound": bound * scale,
         "feature_scale": scale,
     }
 

@@ -70,10 +70,9 @@ def from_exponential_family(
     own, padding = np.minimum(blocks.coordinates, dim - 1), blocks.coordinates == dim
     unused = padding[:, :, None] | padding[:, None]
     by_block = xp.where(unused, np.eye(own.shape[1]), penalty[own[:, :, None], own[:, None]])
-    stored = _in_stored_coordinates(env.model.basis, by_block, roots, blocks.block)
-    family = on_device(
-        Family(stored[0], xp.linalg.eigvalsh(penalty)[-1], stored[1], _largest_variance(psi))
-    )
+    stored, gram = _in_stored_coordinates(env.model.basis, by_block, roots, blocks.block)
+    given, norm = xp.moveaxis(by_block, 0, -1), xp.linalg.eigvalsh(penalty)[-1]
+    family = on_device(Family(stored, given, norm, gram, _largest_variance(psi)))
     model = env.model.replace(family=family)
     if reachable.all():  # one row of successors serves every pair
         model = model.replace(successors=model.successors[..., :1])

@@ -94,11 +94,17 @@ class FiniteEnv(Node):
 
     model: LogitModel
     parameter: Array  # [b, G, T], the true θ in stored form
+    parameter_lost: Array | None = None  # what rounding left out, so that `theta` is as given
+
+    @classmethod
+    def of(cls, model: LogitModel, theta: Any) -> "FiniteEnv":
+        """From θ in the user's units."""
+        return cls(model, *model.basis.pack_exactly(theta.reshape(-1, model.dim)))
 
     @property
     def theta(self) -> Array:
         """The true θ in the user's units: [d] if stages share it, else [H, d]."""
-        return self.model.unpack(self.parameter)
+        return self.model.unpack(self.parameter, self.parameter_lost)
 
     @property
     def bound(self) -> Array:
@@ -109,7 +115,7 @@ class FiniteEnv(Node):
         """The same model with another true θ. `bound` has the default that it has everywhere."""
         theta = validation.shaped("theta", theta, self.theta.shape)
         bound = checked_bound(bound, theta) * self.model.feature_scale
-        return FiniteEnv(self.model.replace(bound=bound), self.model.pack(theta))
+        return FiniteEnv.of(self.model.replace(bound=bound), theta)
 
     def dynamics(self) -> FiniteDynamics:
         model, probabilities, solution = self._solved()

@@ -136,7 +136,7 @@ def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | Non
     mask = offsets > -np.inf
     features = checked_features(features, mask[0] if len(mask) == 1 else mask, model.horizon)
     blocks = find_blocks(features)._replace(resolution=resolution)
-    fields = feature_fields(blocks, offsets, validation.number("bound", bound), features.shape[-1])
+    fields = feature_fields(blocks, mask, offsets, validation.number("bound", bound), features.shape[-1])
     changed = model.replace(
         **on_device(fields),
         shared=model.shared if shared is None else validation.flag("shared", shared),

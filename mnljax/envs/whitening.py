@@ -6,7 +6,6 @@ Arrays have a row for each stage and pair: features are [n, U, b].
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from mnljax.precision import constant, on_host
@@ -170,7 +169,7 @@ def _ordinary(rows: Rows, white: Any) -> tuple[Any, Any]:
 def _principal_axes(factor: Any, real: Any) -> tuple[Any, Any]:
     """The left singular vectors and values of each block, with the padding left in place."""
     if is_traced(factor):
-        return jnp.linalg.svd(factor)[:2]
+        return _signed_svd(factor)
     rotation = np.tile(np.eye(real.shape[1]), (len(real), 1, 1))
     sizes = np.zeros(real.shape)
     for size in np.unique(real.sum(-1)):
@@ -181,10 +180,17 @@ def _principal_axes(factor: Any, real: Any) -> tuple[Any, Any]:
             order = np.argsort(values == 0, axis=-1, kind="stable")
             vectors, values = np.eye(size)[order].mT, np.take_along_axis(values, order, -1)
         else:
-            vectors, values, _ = np.linalg.svd(own)
-            vectors *= np.sign(np.take_along_axis(vectors, abs(vectors).argmax(-2)[:, None], -2))
+            vectors, values = _signed_svd(own)
         rotation[these, :size, :size], sizes[these, :size] = vectors, values
     return rotation, sizes
+
+
+def _signed_svd(matrices: Any) -> tuple[Any, Any]:
+    """Each left singular vector has its largest entry positive, on every machine."""
+    xp = array_module(matrices)
+    vectors, values, _ = xp.linalg.svd(matrices)
+    largest = xp.take_along_axis(vectors, abs(vectors).argmax(-2)[:, None], -2)
+    return vectors * xp.sign(largest), values
 
 
 def _spread(rows: Rows, centred: Any, kept: Any, alone: Any, live: Any) -> Any:

@@ -41,9 +41,14 @@ class Basis(Node):
         """From the user's [T, d] to [b, G, T]."""
         return on_device(_packed(self, theta))
 
-    def unpack(self, theta: Array) -> Array:
+    def pack_exactly(self, theta: Any) -> tuple[Array, Array]:
+        """`pack`, and what its rounding left out."""
+        packed = _packed(self, theta)
+        return on_device((packed, packed - packed.astype(jnp.result_type(float))))
+
+    def unpack(self, theta: Array, lost: Array | None = None) -> Array:
         """From [b, G, T] to the user's [T, d]."""
-        return on_device(_unpacked(self, theta))
+        return on_device(_unpacked(self, theta, lost))
 
     def in_order(self, blocks: Any) -> Any:
         """[b, G, ...] values of the coordinates, as [d, ...] in the user's order."""
@@ -76,5 +81,6 @@ def _packed(basis: Basis, theta: Any) -> Any:
 
 
 @on_host
-def _unpacked(basis: Basis, theta: Any) -> Any:
+def _unpacked(basis: Basis, theta: Any, lost: Any) -> Any:
+    theta = theta if lost is None else theta + lost
     return basis.in_order((basis.axes[..., None] * theta).sum(axis=1)).T

@@ -50,7 +50,7 @@ def penalty(model: Model) -> Array:
     """[d, d], 𝔸ᵢⱼ = tr(AᵢAⱼᵀ)."""
     if isinstance(model, LinearGaussianModel):
         return jnp.kron(_relative_precision(model), jnp.eye(model.parameter_shape[1]))
-    return jnp.eye(model.dim) if model.family is None else _for_user(model, model.family.penalty)
+    return jnp.eye(model.dim) if model.family is None else model.basis.dense(model.family.user_penalty)
 
 
 def gram(model: Model, state: Any, action: Any, stage: Any = 0) -> Array:
@@ -60,7 +60,8 @@ def gram(model: Model, state: Any, action: Any, stage: Any = 0) -> Array:
         return jnp.kron(_relative_precision(model), jnp.outer(z, z))
     own = _at(model, model.gram, state, action, stage)
     blocks = jnp.zeros((*own.shape[:2], model.parameter_shape[1]))
-    return _for_user(model, blocks.at[..., _at(model, model.block, state, action, stage)].add(own))
+    blocks = blocks.at[..., _at(model, model.block, state, action, stage)].add(own)
+    return model.basis.dense(sandwich(model.basis.duals, blocks))
 
 
 def variance_bounds(model: Model) -> tuple[Array, Array]:
@@ -118,8 +119,3 @@ def _at(model: LogitModel, table: Array, state: Any, action: Any, stage: Any) ->
 def _logits(model: LogitModel, features: Array, theta: Any, *place: Any) -> Array:
     own = _at(model, model.per_pair(_stored(model, theta)), *place)
     return matvec(_at(model, features, *place), own)
-
-
-def _for_user(model: LogitModel, blocks: Array) -> Array:
-    """A [b, b, G] quadratic form in the stored θ, as a [d, d] one in the user's."""
-    return model.basis.dense(sandwich(model.basis.duals, blocks))

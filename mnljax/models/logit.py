@@ -29,7 +29,8 @@ class Family(Node):
     """What Chowdhury et al. (2021) read from ψ, φ and the Aᵢ, beyond the features."""
 
     penalty: Array  # [b, b, G], 𝔸 in stored coordinates
-    penalty_norm: Array  # its largest eigenvalue in the user's
+    user_penalty: Array  # [b, b, G], 𝔸 in the user's
+    penalty_norm: Array  # its largest eigenvalue there
     gram: Array  # [b, b, T, N], G in stored coordinates
     largest_variance: Array  # β: no Hessian of Z exceeds β·G
 
@@ -198,9 +199,9 @@ class LogitModel(Node):
         """θ as the user writes it, [d] or [H, d], in stored form."""
         return self.basis.pack(array_module(theta).atleast_2d(theta))
 
-    def unpack(self, theta: Array) -> Array:
+    def unpack(self, theta: Array, lost: Array | None = None) -> Array:
         """A stored θ in the user's order and units: [d] if stages share it, else [H, d]."""
-        stages = self.basis.unpack(theta)
+        stages = self.basis.unpack(theta, lost)
         return stages[0] if self.shared else stages
 
     def as_one_block(self) -> Self:
@@ -213,6 +214,7 @@ class LogitModel(Node):
 
         family = self.family and self.family.replace(
             penalty=self.basis.dense(self.family.penalty)[..., None],
+            user_penalty=self.basis.dense(self.family.user_penalty)[..., None],
             gram=widened(widened(self.family.gram).swapaxes(0, 1)),
         )
         return self.replace(
@@ -227,8 +229,8 @@ class LogitModel(Node):
     def centred(self, evenly: Any) -> Self:
         """With each pair's features less their mean if `evenly`, or else its `reference`'s."""
         exists = self.mask
-        if self.features.shape[2] == 1:  # features that the stages share stay shared
-            exists = exists.any(axis=1, keepdims=True)
+        if self.features.shape[2] == 1:  # then the stages also share which outcomes exist
+            exists = exists[:, :1]
         chosen = positions(self.outcomes, self.reference.ndim) == self.reference
         weights = jnp.where(evenly, exists / total(exists.astype(float)), chosen)
         shift = computed_once(mean_feature(weights, self.features))
