@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -62,3 +63,60 @@ def test_misuse_is_named():
         optimizer.update(theta, optimizer.init(theta), theta, features=np.zeros((3, 2)))
     with pytest.raises(ValueError, match="last layer only"):
         optimizer.init(np.zeros(10**6))
+    params = {"w": np.zeros(2), "b": np.zeros(())}
+    with pytest.raises(ValueError, match=r"params is a dict.*pass logits_fn="):
+        optimizer.update(params, optimizer.init(params), params, features=np.zeros((4, 3)))
+
+
+def test_accumulating_gradients_without_their_curvature_is_refused():
+    omd, theta = mj.interop.omd(), np.zeros(3)
+    for inner in omd, optax.chain(optax.clip(1), optax.inject_hyperparams(mj.interop.omd)()):
+        with pytest.raises(ValueError, match="add up the gradients yourself"):
+            optax.MultiSteps(inner, 4).init(theta)
+    beside = {"omd": omd, "rest": optax.MultiSteps(optax.sgd(1), 4).gradient_transformation()}
+    optax.partition(beside, ("omd", "rest")).init((theta, theta))
+
+
+def first_step(features, slope, ridge):
+    even = np.full(features.shape[1], 1 / features.shape[1])
+    metric = ridge * np.eye(len(slope)) + sum(hessian(even, phi) for phi in features)
+    return -np.linalg.solve(metric, slope)
+
+
+def test_wrappers_skip_batches_schedule_the_ridge_and_split_the_parameters():
+    features = np.random.default_rng(0).normal(size=(8, 4, 3))
+    scheduled = optax.inject_hyperparams(mj.interop.omd)(regularization=1.0)
+    parts = optax.partition({"omd": scheduled, "rest": optax.sgd(1)}, ("omd", "rest"))
+    optimizer, params = optax.apply_if_finite(parts, 5), (jnp.zeros(3), jnp.zeros(()))
+    state = optimizer.init(params)
+    state.inner_state.inner_states["omd"].inner_state.hyperparams["regularization"] *= 9
+
+    @jax.jit
+    def update(slope, state):
+        grads = slope, jnp.ones(())
+        return optimizer.update(grads, state, params, logits_fn=lambda own: features @ own[0])
+
+    _, state = update(np.full(3, np.nan), state)
+    updates, _ = update(np.ones(3), state)
+    assert_allclose(updates[0], first_step(features, np.ones(3), 9), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(jnp.bfloat16, 20), (jnp.float16, 2)])
+def test_half_precision_takes_the_same_steps_however_small(dtype, size):
+    features, omd = np.random.default_rng(0).normal(size=(8, 4, size)), mj.interop.omd()
+
+    @jax.jit
+    def step(theta, state, slope, features):
+        updates, state = omd.update(jnp.full(size, slope, dtype), state, theta, features=features)
+        return optax.apply_updates(theta, updates), state
+
+    theta = jnp.zeros(size, dtype)
+    theta, _ = step(theta, omd.init(theta), 1.0, features)
+    assert theta.dtype == dtype
+    assert_allclose(np.float64(theta), first_step(features, np.ones(size), 1), rtol=0.005)
+
+    theta = jnp.ones(size, dtype)
+    state = omd.init(theta)
+    for _ in range(256):  # each is far below the parameters' spacing
+        theta, state = step(theta, state, -(2.0**-13), 0 * features)
+    assert_allclose(np.float64(theta), 1 + 2**-5)
