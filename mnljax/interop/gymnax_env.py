@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
@@ -19,6 +20,26 @@ class State(environment.EnvState):
 @struct.dataclass
 class Params(environment.EnvParams):
     stepper: Any = None
+
+
+class Box(spaces.Box):
+    """Whole numbers from 0 to each of `highest`, then `unbounded` real numbers.
+
+    gymnax's own box samples uniformly: NaN between infinite bounds, and never the highest integer.
+    """
+
+    def __init__(self, highest: tuple[int, ...] = (), unbounded: int = 0) -> None:
+        self._highest, self._unbounded = jnp.array(highest, int), unbounded
+        dtype = jnp.result_type(float) if unbounded else jnp.int32
+        low = jnp.array([0] * len(highest) + [-jnp.inf] * unbounded, dtype)
+        high = jnp.array([*highest] + [jnp.inf] * unbounded, dtype)
+        super().__init__(low, high, low.shape, dtype)
+
+    def sample(self, key: Array) -> Array:
+        first, second = jax.random.split(key)
+        whole = jax.random.randint(first, self._highest.shape, 0, self._highest + 1)
+        real = jax.random.normal(second, (self._unbounded,))
+        return jnp.concatenate([whole.astype(self.dtype), real.astype(self.dtype)])
 
 
 class GymnaxEnv(environment.Environment):
@@ -58,19 +79,19 @@ class GymnaxEnv(environment.Environment):
     def action_space(self, params: Any = None) -> Any:
         if self._stepper.finite:
             return spaces.Discrete(self.num_actions)
-        return spaces.Box(-jnp.inf, jnp.inf, (self.num_actions,))
+        return Box(unbounded=self.num_actions)
 
     def observation_space(self, params: Any = None) -> Any:
         model = self._model
         if self._stepper.finite:
-            return spaces.Box(0, jnp.array([model.horizon, model.states - 1]), (2,), jnp.int32)
-        return spaces.Box(-jnp.inf, jnp.inf, (1 + model.state_dim,))
+            return Box((model.horizon, model.states - 1))
+        return Box((model.horizon,), model.state_dim)
 
     def state_space(self, params: Any = None) -> Any:
         model = self._model
         position = (
             spaces.Discrete(model.states)
             if self._stepper.finite
-            else spaces.Box(-jnp.inf, jnp.inf, (model.state_dim,))
+            else Box(unbounded=model.state_dim)
         )
         return spaces.Dict({"time": spaces.Discrete(model.horizon + 1), "position": position})

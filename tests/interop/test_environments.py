@@ -145,3 +145,14 @@ def test_a_jitted_vmapped_gymnax_rollout_pays_the_optimal_value(solved):
     assert valid.all()
     assert (ended == (jnp.arange(2 * horizon) % horizon == horizon - 1)).all()
     assert_mean_is(np.reshape(rewards, (-1, horizon)).sum(axis=1), mj.optimal_value(env))
+
+
+def test_gymnax_s_spaces_sample_finite_members():
+    pytest.importorskip("gymnax")
+    exported, params = mj.interop.to_gymnax(mj.envs.laplacian(2, 4))
+    spaces = [getattr(exported, f"{x}_space")(params) for x in ("action", "observation", "state")]
+    draw = jax.jit(jax.vmap(lambda key: [space.sample(key) for space in spaces]))
+    actions, seen, states = jax.device_get(draw(jax.random.split(KEY, 200)))
+    assert_allclose([x.std() for x in (actions, seen[:, 1:], states["position"])], 1, atol=0.15)
+    assert set(seen[:, 0]) == {0, 1, 2, 3, 4}
+    assert spaces[1].contains(seen)
