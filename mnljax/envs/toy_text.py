@@ -8,10 +8,8 @@ import numpy as np
 from mnljax import extras, validation
 from mnljax.envs.assembly import assemble, initial_distribution
 from mnljax.envs.finite import FiniteEnv
+from mnljax.envs.playtest import Table, require_faithful
 from mnljax.envs.tabular import listed_parts
-
-# (state, action) -> {(next state, reward, terminated): probability}
-Table = dict[tuple[int, int], dict[tuple[int, float, bool], float]]
 
 
 def from_gymnasium(
@@ -22,7 +20,8 @@ def from_gymnasium(
     States and actions keep their numbers. Termination leads to a state that is never left and pays
     nothing: the terminal state itself, or one extra last state if play can also go on from there.
     Entries that agree in next state and reward become one outcome, with the features of
-    `from_tabular`.
+    `from_tabular`. If `step` or `reset` is not Gymnasium's own, the environment is first played,
+    and refused if it departs from its table.
 
     Args:
         env: the environment, or its id for `gymnasium.make`.
@@ -38,14 +37,16 @@ def from_gymnasium(
     inner, limits = _unwrapped(gymnasium, env)
     if horizon is None and (horizon := min(limits, default=None)) is None:
         raise ValueError("this environment has no time limit; pass horizon")
-    if (
-        initial_state is None
-        and (initial_state := getattr(inner, "initial_state_distrib", None)) is None
-    ):
+    own_start = initial_state is None
+    if own_start and (initial_state := getattr(inner, "initial_state_distrib", None)) is None:
         raise ValueError("this environment has no initial_state_distrib; pass initial_state")
     states, actions = int(inner.observation_space.n), int(inner.action_space.n)
     initial = initial_distribution(initial_state, states)
-    table, size = _with_absorbing_ends(_merged(inner.P, states, actions), initial, actions)
+    merged = _merged(inner.P, states, actions)
+    require_faithful(
+        inner, merged, initial if own_start else None, validation.count("horizon", horizon)
+    )
+    table, size = _with_absorbing_ends(merged, initial, actions)
 
     listed = np.zeros((3, 1, size, actions, max(map(len, table.values()))))
     for (state, action), outcomes in table.items():
