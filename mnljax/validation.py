@@ -4,6 +4,7 @@ Values are checked on the host. Traced values have none yet, so only their shape
 """
 
 import difflib
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from mnljax import memory
 
 # The relative error that float32 input may carry, in a sum of probabilities or in a norm.
 ROUNDING = 1e-5
@@ -67,14 +70,51 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
-def real_array(name: str, value: Any) -> Any:
-    """A float64 NumPy array, or a JAX array if the value is traced."""
-    if is_traced(value):
-        return jnp.asarray(value, float)
+def real_array(name: str, value: Any, *, masked: float | None = None) -> Any:
+    """A float64 NumPy array, or a JAX array if the value is traced.
+
+    Sparse matrices are read as their dense values. The masked entries of a masked array stand for
+    `masked`, and are refused without it. Both kinds may come in lists.
+    """
+    value = _densified(name, value)
+    hidden = None
     try:
-        return np.asarray(value).astype(float, casting="same_kind")
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in _kinds(value)):
+            hidden = np.asarray(jax.tree.map(_mask, value))
+            value = jax.tree.map(lambda x: x.filled(0) if np.ma.isMA(x) else x, value)
+        if is_traced(value):
+            array: Any = jnp.asarray(value, float)
+        else:
+            array = np.asarray(value).astype(float, casting="same_kind")
     except (TypeError, ValueError):
         raise ValueError(f"{name} must hold real numbers, in rows of equal length") from None
+    if hidden is None:
+        return array
+    if masked is None:
+        require(name, ~hidden, hidden, "is masked; give it a number, as with .filled(...)")
+        return array
+    return array_module(array).where(hidden, masked, array)
+
+
+def _kinds(value: Any) -> set[type]:
+    return set(map(type, jax.tree.leaves(value)))
+
+
+def _mask(part: Any) -> np.ndarray:
+    return np.broadcast_to(np.ma.getmask(part), np.shape(part))
+
+
+def _densified(name: str, value: Any) -> Any:
+    """With SciPy's sparse matrices made dense. They are known by a method, to save the import."""
+    # MDP toolboxes keep one sparse matrix for each action in an array of objects.
+    boxed = type(value) is np.ndarray and value.dtype == object
+    parts = value.tolist() if boxed else value
+    if not any(hasattr(kind, "toarray") for kind in _kinds(parts)):
+        return value
+    size = sum(math.prod(np.shape(part)) for part in jax.tree.leaves(parts))
+    fix = "list each pair's few outcomes with from_arrays instead"
+    memory.require(f"{name}, made dense,", 3 * 8 * size, fix)  # the parts, stacked, then cast
+    return jax.tree.map(lambda x: x.toarray() if hasattr(x, "toarray") else x, parts)
 
 
 def require(name: str, valid: Any, values: Any, fix: str) -> None:
@@ -141,7 +181,7 @@ def definite(name: str, value: Any, size: int, *, semi: bool = False) -> Any:
             f"{name} is not positive {'semi' * semi}definite: its eigenvalues run from "
             "{:.3g} to {:.3g}".format(*np.linalg.eigvalsh(matrix)[[0, -1]])
         )
-    return matrix
+    return matrix - min(least, 0) * np.diag(np.diag(matrix))  # undo what rounding made negative
 
 
 def staged(name: str, value: Any, axes: str, shape: tuple[int, ...], horizon: int) -> Any:
