@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import validation
+from mnljax.envs.conditioning import require_solvable
 from mnljax.envs.norms import checked_bound
-from mnljax.kernels.linalg import identity, inner, matvec, sandwich
+from mnljax.kernels.linalg import identity, inner, matmul, matvec, sandwich
 from mnljax.kernels.runs import random_table
 from mnljax.models import LinearGaussianModel, Trajectory
 from mnljax.planning import LinearPolicy, riccati
@@ -29,13 +30,18 @@ class LinearDynamics(Node):
     def regret(self, policy: LinearPolicy) -> Array:
         """V* − V^π, as the expected cost of straying from the best action: never negative."""
         moments = riccati.second_moments(self.model, self.parameter, policy)
-        jitter = policy.noise**2 * identity(self.model.action_dim, self.model.batch_rank)
+        model, control = self.model, self.parameter[:, self.model.state_dim :]
+        jitter = policy.noise**2 * identity(model.action_dim, model.batch_rank)
+        shaken = sandwich(control, jitter)
 
-        def gap(error: Array, moment: Array, curvature: Array) -> Array:
-            return inner(curvature, sandwich(error, moment) + jitter, 2)
+        def gap(error: Array, moment: Array, following: Array) -> Array:
+            # Errors of twin actuators may cancel. They do so in B·error, but not in R + BᵀPB.
+            effort = inner(model.action_cost, sandwich(error, moment) + jitter, 2)
+            effect = inner(following, sandwich(matmul(control, error), moment) + shaken, 2)
+            return jnp.maximum(effort + effect, 0)
 
         errors = policy.gains - self.best.gains
-        return jax.vmap(gap)(errors, moments, self.best.curvature).sum(axis=0)
+        return jax.vmap(gap)(errors, moments, self.best.following).sum(axis=0)
 
     def value(self, policy: LinearPolicy) -> Array:
         return self.optimal_value - self.regret(policy)
@@ -86,10 +92,12 @@ class LinearQuadraticEnv(Node):
         """The same model with another true θ. `bound` has the default that it has everywhere."""
         theta = validation.shaped("theta", theta, self.theta.shape)
         model = self.model.replace(bound=checked_bound(bound, theta))
+        costs = model.state_cost, model.action_cost
+        require_solvable(model, theta.reshape(model.parameter_shape), costs)
         return LinearQuadraticEnv(model, model.pack(jnp.asarray(theta)))
 
     def dynamics(self) -> LinearDynamics:
-        best = riccati.regulate(self.model, self.parameter)
+        best = riccati.regulate(self.model, self.parameter, refined=True)
         return LinearDynamics(self.model, best, self.parameter)
 
     def checked_policy(self, policy: Any) -> LinearPolicy:

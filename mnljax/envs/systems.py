@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mnljax import validation
+from mnljax.envs.conditioning import require_solvable
 from mnljax.envs.linear import LinearQuadraticEnv
 from mnljax.envs.norms import checked_bound
 from mnljax.models import LinearGaussianModel
@@ -71,6 +72,7 @@ def linear_quadratic(
     }
     leaves = {name: jnp.asarray(value, float) for name, value in fields.items()}
     model = LinearGaussianModel(**leaves, horizon=horizon)
+    require_solvable(model, system, (fields["state_cost"], fields["action_cost"]))
     return LinearQuadraticEnv(model, jnp.asarray(system, float))
 
 

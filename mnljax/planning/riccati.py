@@ -7,10 +7,24 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.kernels.axes import computed_once, dot
-from mnljax.kernels.linalg import inner, inverse_cholesky, matmul, matvec, sandwich, transposed
+from mnljax.kernels.linalg import (
+    ROUNDING_ULPS,
+    diagonal,
+    identity,
+    inner,
+    inverse_cholesky,
+    matmul,
+    matvec,
+    rounded_up,
+    sandwich,
+    transposed,
+)
 from mnljax.models import LinearGaussianModel
 from mnljax.planning.plan import Plan
 from mnljax.pytree import Node
+
+# Actuators closer than this count as the same, or their rounding would pass for control.
+_ALIKE_ULPS = 64
 
 
 class LinearPolicy(Node):
@@ -25,31 +39,62 @@ class Regulator(Node):
 
     gains: Array  # [H, k, m], K
     following: Array  # [H, m, m], the P of the next stage: its cost to go is sᵀPs + a constant
-    curvature: Array  # [H, k, k], R + BᵀPB: what straying from the best action costs
     noise_costs: Array  # [H], tr(PΣ)
     cost: Array  # the expected cost of an episode
 
 
-def regulate(model: LinearGaussianModel, system: Array) -> Regulator:
-    """Solve the Riccati recursion backwards from no terminal cost."""
+def regulate(model: LinearGaussianModel, system: Array, *, refined: bool = False) -> Regulator:
+    """Solve the Riccati recursion backwards from no terminal cost.
+
+    In float32 it tells apart actuators that differ by 1%, or by 0.01% if `refined`, at more cost.
+    """
     drift, control = system[:, : model.state_dim], system[:, model.state_dim :]
     noise = model.noise
 
-    def stage(following: Array, _: None) -> tuple[Array, Any]:
-        pushed = matmul(transposed(control), following)
-        curvature = model.action_cost + matmul(pushed, control)
-        whitener = inverse_cholesky(curvature)
-        gain = -matmul(transposed(whitener), matmul(whitener, matmul(pushed, drift)))
+    def stage(carry: tuple[Array, Array], _: None) -> tuple[Any, Any]:
+        # Gains come from a copy of P that is rounded up at each stage. Otherwise a cheap action
+        # would chase a direction that rounding has made negative. The cost is those gains' own.
+        following, guarded = carry
+        gain = _gain(drift, control, model.action_cost, guarded, refined)
         # A sum of semidefinite terms. The shorter form subtracts, and loses that in float32.
-        cost = model.state_cost + sandwich(transposed(gain), model.action_cost)
-        cost += sandwich(transposed(drift + matmul(control, gain)), following)
-        cost = computed_once((cost + transposed(cost)) / 2)
-        return cost, (gain, following, curvature, inner(following, noise, 2))
+        own = model.state_cost + sandwich(transposed(gain), model.action_cost)
+        loop = transposed(drift + matmul(control, gain))
+        cost, upper = (_symmetric(own + sandwich(loop, x)) for x in carry)
+        return (cost, rounded_up(upper)), (gain, following, inner(following, noise, 2))
 
     last = jnp.zeros_like(drift + model.state_cost)
-    first, stages = jax.lax.scan(stage, last, length=model.horizon, reverse=True)
+    (first, _), stages = jax.lax.scan(stage, (last, last), length=model.horizon, reverse=True)
     cost = dot(model.initial, matvec(first, model.initial)) + stages[-1].sum(axis=0)
     return Regulator(*(*stages, cost))
+
+
+def _symmetric(matrix: Array) -> Array:
+    return computed_once((matrix + transposed(matrix)) / 2)
+
+
+def _gain(drift: Array, control: Array, price: Array, following: Array, refined: bool) -> Array:
+    """K = −(R + BᵀPB)⁻¹BᵀPA, where R is the `price`.
+
+    Forming BᵀPB squares B's condition number, and rounds a small R away. A `refined` gain uses that
+    first solution only to choose coordinates for the actions, in which it solves again.
+    """
+    ulp = jnp.finfo(following.dtype).eps
+    sizes = _sizes(control, following)
+    pushed = matmul(transposed(control), following)
+    whitener = inverse_cholesky(
+        rounded_up(price + matmul(pushed, control)) + ROUNDING_ULPS * ulp * sizes
+    )
+    if refined:
+        basis = jax.lax.stop_gradient(transposed(whitener))
+        price = sandwich(transposed(basis), price + (_ALIKE_ULPS * ulp) ** 2 * sizes)
+        return matmul(basis, _gain(drift, matmul(control, basis), price, following, False))
+    return -matmul(transposed(whitener), matmul(whitener, matmul(pushed, drift)))
+
+
+def _sizes(control: Array, following: Array) -> Array:
+    """[k, k], the diagonal of BᵀPB if no terms cancelled: the scale of its rounding."""
+    sizes = dot(control**2, abs(diagonal(following))[:, None])
+    return identity(len(sizes), sizes.ndim - 1) * sizes
 
 
 def second_moments(model: LinearGaussianModel, system: Array, policy: LinearPolicy) -> Array:

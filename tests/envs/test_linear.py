@@ -59,9 +59,36 @@ def test_q_may_be_semidefinite_and_coordinates_may_have_any_units():
     assert mj.optimal_value(lopsided) == pytest.approx(-6)
 
 
+def twins(gap=0.0, **changes):
+    arguments = {"A": [[1, 0.1], [0, 1]], "B": [[1, 1], [0.5, 0.5 + gap]], "R": 1e-8, "horizon": 20}
+    return system(**arguments | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "value"),
+    [
+        ({}, -142.1236),
+        ({"R": 1e-20}, -142.1236),
+        ({"gap": 1e-3}, -38.40512),
+        ({"B": [[1, 0.3], [0.2, 1]], "Q": np.outer([0.6, 0.7], [0.6, 0.7])}, -19 * 0.85),
+    ],
+)
+def test_nearly_free_actions_that_nearly_cancel_keep_their_value(changes, value):
+    assert mj.optimal_value(twins(**changes)) == pytest.approx(value, rel=1e-5)
+
+
+def test_gains_that_cancel_have_no_regret_and_a_learner_s_plan_is_finite():
+    env = twins()
+    gains = mj.planning.optimal_plan(env.model, env.parameter).policy.gains
+    assert mj.policy_value(env, gains + np.array([[30], [-30]])) == pytest.approx(
+        -142.1236, abs=5e-3
+    )
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
+        (partial(twins, 1e-6, R=1e-14), "float32 finds .* raise R"),
         (partial(system, R=0), "R is not positive definite"),
         (partial(system, B=np.eye(2), R=np.ones((2, 2))), "R is not positive definite"),
         (partial(system, Q=[[1, 2], [2, 1]]), "Q is not positive semidefinite: .* -1 to 3"),
