@@ -4,27 +4,19 @@ import warnings
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.kernels.counts import Counts
-from mnljax.kernels.likelihood import log_softmax
-from mnljax.kernels.linalg import diagonal, identity, inverse_cholesky, matmul, transposed
 from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory
+from mnljax.models.logit import cell
 from mnljax.models.logs import checked_episodes
-
-# A prior worth this share of the data keeps undetermined estimates finite, and moves no others.
-# It still outweighs the rounding of float32 features, which would pass for information.
-_VAGUE = 1e-10
-# A coordinate is undetermined if that prior accounts for more than this share of its variance.
-_PRIOR_SHARE = 1e-3
+from mnljax.offline.conditional_logit import Blocks, fit_blocks
+from mnljax.offline.least_squares import least_squares
+from mnljax.offline.maximising import Choices
 
 
-class Fit(NamedTuple):
-    """What `fit` returns: float64 NumPy arrays, in the user's order and units."""
-
+class _Estimates(NamedTuple):
     theta: np.ndarray  # [d], or [H, d] if each stage has its own
     standard_errors: np.ndarray  # like `theta`; infinite where the data do not determine it
     covariance: np.ndarray  # [d, d] or [H, d, d], the inverse of the observed information
@@ -32,11 +24,30 @@ class Fit(NamedTuple):
     transitions: int
 
 
+class Fit(_Estimates):
+    """What `fit` returns: float64 NumPy arrays, in the user's order and units.
+
+    It unpacks as (theta, standard_errors, covariance, log_likelihood, transitions). The attribute
+    `converged` is false if the search stopped short of the likelihood's maximum.
+    """
+
+    converged: bool = True
+
+    def _replace(self, **changes: Any) -> "Fit":  # type: ignore[override]
+        changed = super()._replace(**changes)
+        changed.converged = self.converged
+        return changed
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, converged={self.converged})"
+
+
 def fit(model: Model, episodes: Trajectory, *, regularization: Any = 0) -> Fit:
     """Maximum likelihood on `logged` transitions: for a finite model, the conditional logit.
 
     `regularization` adds (λ/2)‖θ‖² in your units; the errors are then the Laplace posterior's. The
-    bound plays no part. It runs in float64, and not under `jit` or `grad`.
+    bound plays no part. It runs in float64, and not under `jit` or `grad`. It warns if it does not
+    converge, or if the data do not determine some entries of θ.
     """
     if validation.is_traced(model, episodes, regularization):
         raise ValueError("fit does not run under jit, vmap or grad; use replay there")
@@ -45,23 +56,31 @@ def fit(model: Model, episodes: Trajectory, *, regularization: Any = 0) -> Fit:
     shape = np.shape(episodes.actions)[:2]
     observed = np.ones(shape, bool) if episodes.observed is None else np.asarray(episodes.observed)
     if isinstance(model, LinearGaussianModel):
-        found = _least_squares(model, episodes, observed, ridge)
+        blocks = _linear_system(model, episodes, observed, ridge)
+        coordinates, shared = np.arange(model.dim)[None], True
     else:
-        counts = tally(model, episodes)
-        with jax.enable_x64():
-            found = jax.device_get(_conditional_logit(model, counts, ridge))
-    theta, covariance, prior_share, log_likelihood = found
-    undetermined = prior_share > _PRIOR_SHARE
-    if undetermined.any():
+        blocks = _conditional_logit(model, np.asarray(tally(model, episodes)), ridge)
+        coordinates, shared = np.asarray(model.basis.coordinates).T, model.shared
+    theta, errors, covariance = (
+        x[0] if shared else x for x in _placed(blocks, coordinates, model.dim)
+    )
+    found = Fit(theta, errors, covariance, float(blocks.log_likelihood.sum()), int(observed.sum()))
+    found.converged = bool(blocks.converged.all())
+    if not found.converged:
+        warnings.warn(
+            "fit did not converge, so θ and its errors are not those of the maximum. Look for "
+            "extreme features or offsets, or set regularization",
+            stacklevel=2,
+        )
+    if (undetermined := np.isinf(errors)).any():
         warnings.warn(
             f"the data do not determine {undetermined.sum()} of θ's {theta.size} entries, first "
             f"theta{np.argwhere(undetermined)[0].tolist()}: features never vary that way, or they "
-            "predict the outcomes perfectly. Their standard errors are infinite; log more, centre "
-            "the features, or set regularization",
+            "predict some outcomes perfectly (separation). Their standard errors are infinite; "
+            "log more, or set regularization",
             stacklevel=2,
         )
-    errors = np.where(undetermined, np.inf, np.sqrt(np.diagonal(covariance, 0, -2, -1)))
-    return Fit(theta, errors, covariance, float(log_likelihood), int(observed.sum()))
+    return found
 
 
 @jax.jit
@@ -72,44 +91,38 @@ def tally(model: LogitModel, episodes: Trajectory) -> Array:
     ]
 
 
-@jax.jit
-def _conditional_logit(model: LogitModel, counts: Array, ridge: float) -> tuple[Array, ...]:
-    model = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, model)
-    data = Counts(model.features, model.offsets, model.block, counts * 1.0, jnp.zeros(()))
-    start, unit = jnp.zeros(model.parameter_shape), identity(model.parameter_shape[0], 2)
-    sizes = diagonal(data.gram(start, jnp.ones(())))
-    vague = unit * jnp.where(ridge > 0, 0, _VAGUE * jnp.where(sizes > 0, sizes, 1))
-    penalty = vague + unit * ridge / model.feature_scale**2
-    data = data._replace(regularization=jnp.ones(()), penalty=penalty)
-    theta, _ = data.minimise(start)
-    whitener = inverse_cholesky(data.hessian(theta, data.probabilities(theta)))
-    covariance = matmul(transposed(whitener), whitener)
-    from_prior = matmul(matmul(covariance, vague), covariance)
-    share = diagonal(from_prior) / diagonal(covariance)
-    log_p = log_softmax(model.per_pair(theta), model.features, model.offsets)
-    dense = jax.vmap(model.dense, -1)(covariance) / model.feature_scale**2
-    return (
-        model.unpack(theta),
-        dense[0] if model.shared else dense,
-        model.unpack(share) * model.feature_scale,
-        jnp.where(counts > 0, counts * log_p, 0).sum(),
-    )
+def _conditional_logit(model: LogitModel, counts: np.ndarray, ridge: float) -> Blocks:
+    """The blocks of the first stage's θ, then those of the next."""
+    _, blocks, owners = model.parameter_shape
+    stages, pairs = np.nonzero(counts.any(axis=0))
+
+    def visited(table: Any) -> np.ndarray:
+        return np.moveaxis(cell(np.asarray(table), stages, pairs), -1, 0)
+
+    cells = Choices(*(visited(x).astype(float) for x in (model.features, model.offsets, counts)))
+    block = visited(model.block) + blocks * (stages % owners)
+    basis = jax.tree.map(lambda x: np.asarray(x, float), model.basis)
+    return fit_blocks(cells, block, np.tile(np.moveaxis(basis.axes, -1, 0), (owners, 1, 1)), ridge)
 
 
-def _least_squares(
+def _linear_system(
     model: LinearGaussianModel, episodes: Trajectory, observed: np.ndarray, ridge: float
-) -> tuple[Any, ...]:
-    from scipy import stats
-
+) -> Blocks:
     steps = episodes.states[:, :-1], episodes.actions, episodes.outcomes
     states, actions, following = (np.asarray(x, float)[observed] for x in steps)
-    inputs, noise = np.hstack([states, actions]), np.asarray(model.noise, float)
-    precision = np.linalg.inv(noise)
-    information = np.kron(precision, inputs.T @ inputs)
-    sizes = np.diag(information)
-    vague = np.diag(np.where(sizes > 0, sizes, 1)) * 1e-13 * (ridge == 0)
-    covariance = np.linalg.inv(information + vague + ridge * np.eye(model.dim))
-    theta = covariance @ (precision @ following.T @ inputs).ravel()
-    residuals = following - inputs @ theta.reshape(model.parameter_shape).T
-    share = np.diag(covariance @ vague @ covariance) / np.diag(covariance)
-    return theta, covariance, share, stats.multivariate_normal(cov=noise).logpdf(residuals).sum()
+    root = np.asarray(model.noise_root, float)
+    return least_squares(np.hstack([states, actions]), following, root, ridge)
+
+
+def _placed(blocks: Blocks, coordinates: np.ndarray, dim: int) -> tuple[np.ndarray, ...]:
+    """Each stage's θ, errors and covariance in the user's order. The coordinate d is padding."""
+    stages = len(blocks.theta) // len(coordinates)
+    places = np.tile(coordinates, (stages, 1))
+    stage = np.repeat(np.arange(stages), len(coordinates))[:, None]
+    theta, covariance = np.zeros((stages, dim + 1)), np.zeros((stages, dim + 1, dim + 1))
+    theta[stage, places] = blocks.theta
+    unknown = blocks.undetermined[:, None] | blocks.undetermined[..., None]
+    own = np.where(unknown, np.diag(np.full(places.shape[1], np.inf)), blocks.covariance)
+    covariance[stage[..., None], places[..., None], places[:, None]] = own
+    covariance = covariance[:, :dim, :dim]
+    return theta[:, :dim], np.sqrt(np.diagonal(covariance, 0, 1, 2)), covariance
