@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from mnljax import memory, validation
 from mnljax.kernels.omd import Iterate, mirror_step
+from mnljax.kernels.projection import Ball
 
 
 class OMDState(NamedTuple):
@@ -82,13 +83,14 @@ def omd(
         theta, logits = _flat(params), _logits(params, **batch)
         size = len(jax.eval_shape(logits, theta)) if mean else 1
         seen: Any = _Batch(size * _flat(grads).astype(theta.dtype), logits, jnp.int32(0))
-        ridge, rate, radius = jax.tree.map(
-            lambda x: jnp.asarray(x, theta.dtype), (regularization, step_size, bound)
+        ball = None if bound is None else Ball(bound)
+        ridge, rate, ball = jax.tree.map(
+            lambda x: jnp.asarray(x, theta.dtype), (regularization, step_size, ball)
         )
         unit = jnp.eye(theta.size, dtype=theta.dtype)
         hessian = state.hessian + (ridge - state.regularization) * unit
         stored = (x[..., None] for x in (theta, hessian, state.theta_lost, state.hessian_lost))
-        new = jax.tree.map(lambda x: x[..., 0], mirror_step(Iterate(*stored), seen, rate, radius))
+        new = jax.tree.map(lambda x: x[..., 0], mirror_step(Iterate(*stored), seen, rate, ball))
         # Without the barriers XLA may skip the rounding, which would hide what a step loses.
         updates = jax.lax.optimization_barrier(_shaped_like(params, new.theta - theta))
         reached = jax.lax.optimization_barrier(optax.apply_updates(params, updates))
