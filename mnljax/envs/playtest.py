@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,24 @@ _FALSE_ALARM = 1e-9
 _FIX = "make the two agree, or give the true tables to from_tabular"
 
 
-def require_faithful(env: Any, table: Table, initial: np.ndarray | None, horizon: int) -> None:
-    """Refuse an unwrapped environment whose play contradicts its table, or `initial` if given."""
-    unplayable = _origin(env.step) == "gymnasium.core"
-    if unplayable or all(_origin(x).startswith("gymnasium.envs.") for x in (env.step, env.reset)):
-        return  # the table is all there is, or Gymnasium's own methods read from it
+def require_faithful(
+    env: Any, table: Table, initial: np.ndarray | None, horizon: int, *, replaces_limit: bool
+) -> None:
+    """Refuse an unwrapped environment whose play contradicts its table, or `initial` if given.
+
+    It may truncate episodes before the horizon only at a fixed time, and if that `replaces_limit`.
+    """
+    if is_stock(env) or _origin(env, "step") == "gymnasium.core":
+        return  # Gymnasium's own methods read from the table, or the table is all there is
     with _restored(env):
-        starts, counts = _play(env, table, horizon)
+        played = _play(env, table, horizon)
+    starts, counts = played.starts, played.counts
     name = type(env).__name__
+    if (cut := min(played.cuts, default=horizon)) < (played.longest if replaces_limit else horizon):
+        raise ValueError(
+            f"{name}.step truncated an episode after {cut} steps, which P cannot say; pass "
+            f"horizon={cut} if that is its time limit, or end episodes with P's terminated"
+        )
     if initial is not None and _refuted([(dict(enumerate(initial)), starts)]) is not None:
         raise ValueError(
             f"{name}.reset does not follow initial_state_distrib: its commonest first states "
@@ -40,9 +50,15 @@ def require_faithful(env: Any, table: Table, initial: np.ndarray | None, horizon
         )
 
 
-def _origin(method: Any) -> str:
-    """The module whose code runs. `functools.wraps` copies `__module__`, but not the globals."""
-    return getattr(method, "__globals__", {}).get("__name__", "")
+def is_stock(env: Any) -> bool:
+    """Whether an environment's or a wrapper's `step` and `reset` are Gymnasium's own code."""
+    return all(_origin(env, name).startswith("gymnasium.") for name in ("step", "reset"))
+
+
+def _origin(env: Any, name: str) -> str:
+    """The module of a method, if unpatched. `functools.wraps` copies `__module__`, not globals."""
+    scope = {} if name in vars(env) else getattr(getattr(env, name), "__globals__", {})
+    return scope.get("__name__", "")
 
 
 @contextmanager
@@ -60,26 +76,35 @@ def _restored(env: Any) -> Iterator[None]:
         vars(env).update(saved)
 
 
-def _play(env: Any, table: Table, horizon: int) -> tuple[Counter, dict[tuple[int, int], Counter]]:
-    """How often each state came first, and each entry followed each pair."""
+class _Played(NamedTuple):
+    starts: Counter  # how often each state came first
+    counts: dict[tuple[int, int], Counter]  # how often each entry followed each pair
+    cuts: set[int]  # the lengths of the episodes that were truncated
+    longest: int
+
+
+def _play(env: Any, table: Table, horizon: int) -> _Played:
     starts: Counter = Counter()
     counts: dict[tuple[int, int], Counter] = defaultdict(Counter)
-    guide = _Guide(table, env.observation_space.n, env.action_space.n)
+    guide, cuts, longest = _Guide(table, env.observation_space.n, env.action_space.n), set(), 0
     steps = max(_LEAST_STEPS, _STEPS_PER_ENTRY * sum(map(len, table.values())))
     while steps > 0:
         episode = starts.total()
         state = first = _first_state(env, None if episode else 0)
         starts[first] += 1
-        for left in reversed(range(min(horizon, steps))):
+        for time in range(1, horizon + 1):
             action = guide.choose(state, first, lasting=episode % 2 == 1)
-            entry, over = _step(env, table, state, action, last=not left)
+            entry, truncated = _step(env, table, state, action, last=time == horizon)
             # An environment's own time limit may end the last step, which hides its entry.
-            if left or not guide.risk[state, action]:
+            if time < horizon or not guide.risk[state, action]:
                 counts[state, action][entry] += 1
-            state, steps = entry[0], steps - 1
-            if over:
+            state, _, terminated = entry
+            steps, longest = steps - 1, max(longest, time)
+            if truncated and not terminated:
+                cuts.add(time)
+            if terminated or truncated or not steps:
                 break
-    return starts, counts
+    return _Played(starts, counts, cuts, longest)
 
 
 class _Guide:
@@ -111,7 +136,7 @@ def _first_state(env: Any, seed: int | None) -> int:
 
 
 def _step(env: Any, table: Table, state: int, action: int, last: bool) -> tuple[Entry, bool]:
-    """The entry of the table that one step took, and whether the episode is over."""
+    """The entry of the table that one step took, and whether it truncated the episode."""
     following, reward, terminated, truncated, _ = env.step(action)
     listed = table[state, action]
     alike = [x for x in listed if np.all(x[0] == following) and (last or x[2] == terminated)]
@@ -121,7 +146,7 @@ def _step(env: Any, table: Table, state: int, action: int, last: bool) -> tuple[
             f"{type(env).__name__}.step gave (next state, reward, terminated) = ({following}, "
             f"{reward}, {terminated}), but P[{state}][{action}] lists only {list(listed)}; {_FIX}"
         )
-    return entry, terminated or truncated
+    return entry, truncated
 
 
 def _refuted(samples: list[tuple[dict[Any, float], Counter]]) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 from mnljax import extras, validation
 from mnljax.envs.assembly import assemble, initial_distribution
 from mnljax.envs.finite import FiniteEnv
-from mnljax.envs.playtest import Table, require_faithful
+from mnljax.envs.playtest import Table, is_stock, require_faithful
 from mnljax.envs.tabular import listed_parts
 
 
@@ -35,6 +35,7 @@ def from_gymnasium(
         except gymnasium.error.Error as error:
             raise ValueError(f"env is {env!r}: {error}") from None
     inner, limits = _unwrapped(gymnasium, env)
+    given = horizon is not None
     if horizon is None and (horizon := min(limits, default=None)) is None:
         raise ValueError("this environment has no time limit; pass horizon")
     own_start = initial_state is None
@@ -43,9 +44,8 @@ def from_gymnasium(
     states, actions = int(inner.observation_space.n), int(inner.action_space.n)
     initial = initial_distribution(initial_state, states)
     merged = _merged(inner.P, states, actions)
-    require_faithful(
-        inner, merged, initial if own_start else None, validation.count("horizon", horizon)
-    )
+    start, steps = initial if own_start else None, validation.count("horizon", horizon)
+    require_faithful(inner, merged, start, steps, replaces_limit=given)
     table, size = _with_absorbing_ends(merged, initial, actions)
 
     listed = np.zeros((3, 1, size, actions, max(map(len, table.values()))))
@@ -85,7 +85,7 @@ def _unwrapped(gymnasium: Any, env: Any) -> tuple[Any, list[int]]:
     )
     limits = []
     while env is not inner:
-        if not isinstance(env, harmless):
+        if not (isinstance(env, harmless) and is_stock(env)):
             raise ValueError(
                 f"the wrapper {type(env).__name__} may change what the table says; "
                 "pass env.unwrapped to import the environment without it"

@@ -26,8 +26,7 @@ def changed(change, parent=FrozenLakeEnv, **options):
     return Changed(**options)
 
 
-def patched():
-    env = FrozenLakeEnv()
+def patched(env):
     step = env.step
     env.step = functools.wraps(step)(lambda action: step((action + 1) % 4))
     return env
@@ -47,6 +46,20 @@ class HeadStart(FrozenLakeEnv):
         super().reset(**arguments)
         self.s = 14
         return self.s, {}
+
+
+class Truncating(FrozenLakeEnv):
+    def __init__(self, when):
+        super().__init__()
+        self.when = when
+
+    def reset(self, **arguments):
+        self.time = 0
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.time += 1
+        return *super().step(action)[:3], self.when(self), {}
 
 
 class Corridor(gymnasium.Env):
@@ -78,7 +91,9 @@ class Corridor(gymnasium.Env):
         ),
         (lambda: changed(lambda t, s, r, ends: (s, r, ends and r > 0)), "lists only"),
         (lambda: changed(lambda t, s, r, ends: (s, r - (t > 90), ends)), "lists only"),
-        (patched, "lists only"),
+        (lambda: patched(FrozenLakeEnv()), "lists only"),
+        (lambda: patched(gymnasium.make("FrozenLake-v1")), "the wrapper TimeLimit may change"),
+        (lambda: Truncating(lambda env: env.s == 9), "truncated an episode after 3 steps"),
         (Surefooted, "does not follow the probabilities of P"),
         (HeadStart, r"reset does not follow initial_state_distrib.*\(14, "),
     ],
@@ -99,3 +114,10 @@ def test_a_faithful_class_is_imported_and_left_as_it_was():
 
 def test_a_given_start_replaces_that_of_reset():
     assert mj.envs.from_gymnasium(HeadStart(), 5, initial_state=14).model.states == 16
+
+
+def test_only_a_given_horizon_replaces_an_environment_s_own_time_limit():
+    gym = gymnasium.wrappers.TimeLimit(Truncating(lambda env: env.time == 3), 5)
+    assert mj.envs.from_gymnasium(gym, 5).model.horizon == 5
+    with pytest.raises(ValueError, match="pass horizon=3"):
+        mj.envs.from_gymnasium(gym)
