@@ -48,7 +48,7 @@ def _in_float64(
     root, cost, condition = np.zeros((size, size)), 0.0, 0.0
     for _ in range(model.horizon):
         cost += ((root @ noise) ** 2).sum()
-        triangle = np.linalg.qr(np.vstack([prices, root @ system]), mode="r")
+        triangle: Any = np.linalg.qr(np.vstack([prices, root @ system]), mode="r")
         sizes = (root**2).sum(axis=0) @ system[:, :actions] ** 2 + np.diag(action_cost)
         condition = max(condition, (sizes / np.diag(triangle)[:actions] ** 2).max())
         root = triangle[actions:, actions:]

@@ -38,7 +38,7 @@ class LinearDynamics(Node):
             # Errors of twin actuators may cancel. They do so in B·error, but not in R + BᵀPB.
             effort = inner(model.action_cost, sandwich(error, moment) + jitter, 2)
             effect = inner(following, sandwich(matmul(control, error), moment) + shaken, 2)
-            return jnp.maximum(effort + effect, 0)
+            return abs(effort + effect)  # negative only by rounding or overflow
 
         errors = policy.gains - self.best.gains
         return jax.vmap(gap)(errors, moments, self.best.following).sum(axis=0)
