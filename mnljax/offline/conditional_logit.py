@@ -65,18 +65,17 @@ def _fit(choices: Choices, axes: np.ndarray, ridge: float) -> Blocks:
     rest = Choices(choices.times(span.directions * span.seen), offsets, choices.counts)
     to_user, unit = axes @ span.directions, np.eye(axes.shape[-1])
     theta, spread, converged = maximum(rest, ridge**0.5 * to_user if ridge else unit * ~span.seen)
-    log_likelihood = rest.log_likelihood(theta)
+    estimate, undetermined = (to_user @ theta)[..., 0], span.undetermined(axes) & (not ridge)
 
     # So that θ still predicts well, go far along the separating directions, which move no others.
-    if (some := ruled_out.any(axis=(1, 2))).any():
+    if len(some := np.flatnonzero(ruled_out.any(axis=(1, 2)))):
         logits = choices.offsets + choices.times(span.directions @ theta)[..., 0]
         features = choices.times(span.directions * ~span.seen) * ruled_out[..., None]
-        far = Choices(features, logits, choices.counts).only(some)
-        theta[some] += maximum(far, np.tile(_NEGLIGIBLE**0.5 * unit, (some.sum(), 1, 1))).theta
-    spread, undetermined = to_user @ spread, span.undetermined(axes) & (not ridge)
-    return Blocks(
-        (to_user @ theta)[..., 0], spread @ spread.mT, undetermined, log_likelihood, converged
-    )
+        penalty = np.tile(_NEGLIGIBLE**0.5 * unit, (len(some), 1, 1))
+        far = maximum(Choices(features, logits, choices.counts).only(some), penalty).theta
+        estimate[some] += (to_user[some] @ far)[..., 0] * undetermined[some]
+    spread = to_user @ spread
+    return Blocks(estimate, spread @ spread.mT, undetermined, rest.log_likelihood(theta), converged)
 
 
 def _against_the_commonest(choices: Choices) -> tuple[Choices, np.ndarray]:

@@ -46,7 +46,7 @@ class Maximum(NamedTuple):
 
 
 def maximum(choices: Choices, penalty: np.ndarray) -> Maximum:
-    """Of the log-likelihood less ½‖penalty·θ‖², for [G, b, b] penalties under which there is one."""
+    """Of the log-likelihood less ½‖penalty·θ‖², which must have one. Penalties are [G, b, b]."""
     theta, spread = np.zeros((*penalty.shape[:2], 1)), np.zeros(penalty.shape)
     converged, todo = np.zeros(len(theta), bool), np.arange(len(theta))
     for _ in range(MOST_STEPS):

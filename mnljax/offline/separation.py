@@ -9,8 +9,8 @@ import numpy as np
 
 from mnljax.offline.span import RESOLUTION, span_of, triangle
 
-_TIED_WEIGHT = 1e4
-# Margins are in units of this, so that the solver's own tolerance is far below the features'.
+_TIED_WEIGHT = 1e4  # holds ties at a margin of 0 in least squares
+# The programme's box is this wide, so that the solver's tolerance is far below the features'.
 _BOX = 1e3
 _ROWS_PER_ROUND = 8  # for each coordinate
 
@@ -67,9 +67,8 @@ def _furthest(
         violations = np.where(held, 0, _violations(rows, tied, direction))
         if not (todo := (violations > RESOLUTION).any(axis=1)).any():
             return direction
-        np.put_along_axis(
-            held, np.argpartition(-np.where(held, -np.inf, violations), most - 1)[:, :most], True, 1
-        )
+        worst = np.argpartition(np.where(held, np.inf, -violations), most - 1)[:, :most]
+        np.put_along_axis(held, worst, True, axis=1)
         direction[todo] = _programme(rows[todo], tied[todo], gain[todo], held[todo])
 
 

@@ -42,7 +42,7 @@ def span_of(rows: np.ndarray, resolution: float = RESOLUTION) -> Span:
 def triangle(rows: np.ndarray, *more: np.ndarray) -> np.ndarray:
     """The [G, b, b] R with RᵀR = Σ row·rowᵀ, found without squaring the condition number."""
     rest = (np.broadcast_to(x, (len(rows), *x.shape[-2:])) for x in more)
-    return np.linalg.qr(np.concatenate([rows, *rest], axis=1), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate([rows, *rest], axis=1), mode="r"))
 
 
 def normalised(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
