@@ -75,6 +75,8 @@ def _built(
     build: Callable, shape: tuple, instances: int, runs: int, episodes: int
 ) -> baselines.Job:
     mdps = [workload.random_instance(seed, *shape) for seed in range(instances)]
+    if build.__module__ == baselines.__name__:
+        mdps = [mdp.anchored() for mdp in mdps]
     return build(mdps if instances > 1 else mdps[0], runs, episodes)
 
 

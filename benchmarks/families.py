@@ -33,11 +33,10 @@ def learning() -> None:
         "exp_psrl, Laplace": exp_psrl(sampler="laplace"),
         "exp_ucrl, theory": exp_ucrl(constants="theory"),
         "psrl": mj.agents.psrl(),
+        "uniform": mj.agents.uniform(),
     }
     table = scores(problems, agents, 16)
-    rows = (
-        [name, *(entry(table.loc[env, name]) for env in problems)] for name in [*agents, "uniform"]
-    )
+    rows = ([name, *(entry(table.loc[env, name]) for env in problems)] for name in agents)
     print_table(["agent", *problems], rows)
     print(table["growth"].unstack().round(2))
 

@@ -158,7 +158,7 @@ class Logit:
             model.actions,
             constants.get("steps"),
         )
-        self.weight = constants["regularization"] / float(model.feature_scale) ** 2
+        self.weight = constants["regularization"] * np.moveaxis(table(model.spread), -1, 0)
         self.theta = np.zeros((blocks * stages, size))
         self.counts = np.zeros((stages, *self.offsets.shape))
         truth = self.softmax(table(env.parameter).reshape(size, -1).T)[0]
@@ -173,16 +173,19 @@ class Logit:
         mass = weights.sum(1)
         return weights / mass[:, None], peak + np.log(mass)
 
+    def pull(self, theta):
+        return (self.weight @ theta[..., None])[..., 0]
+
     def energy(self, theta):
         p, log_partition = self.softmax(theta)
-        linear = (theta * (self.weight / 2 * theta - self.observed)).sum(1)
+        linear = (theta * (self.pull(theta) / 2 - self.observed)).sum(1)
         return self.features.by_block(self.visits * log_partition) + linear, p
 
     def gradient(self, theta, p):
-        return self.features.summed(p * self.visits[:, None]) - self.observed + self.weight * theta
+        return self.features.summed(p * self.visits[:, None]) - self.observed + self.pull(theta)
 
     def hessian(self, p):
-        return self.features.hessian(p, self.visits) + self.weight * np.eye(self.theta.shape[1])
+        return self.features.hessian(p, self.visits) + self.weight
 
     def fit(self):
         self.visits, self.observed, spread = (

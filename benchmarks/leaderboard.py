@@ -1,6 +1,6 @@
 """Every finite-state agent on the suite: python -m benchmarks.leaderboard [AGENT ...]
 
-Each plays the setting that `python -m benchmarks.tune --least-regret` chose on other instances, and
+Each plays the setting that `python -m benchmarks.tune` chose on other instances, and
 also its defaults.
 """
 

@@ -15,26 +15,44 @@ PAPER = "ucrl_mnl", "ucrl_mnl_ll", "ucrl_mnl_ol"
 
 
 def coverage(seeds: int = 1000, episodes: int = 500) -> None:
-    """The share of runs in which θ* never leaves the set, and in which Q ≥ Q* always holds."""
+    """The share of runs in which θ* never leaves the set, and in which Q ≥ Q* always holds.
+
+    Coverage tests nothing while the set holds the whole ball, so that share is measured too.
+    """
     env = mj.envs.random_mnl(
         KEY, states=3, actions=2, outcomes=3, dim=2, horizon=2, norm=1, bound=1
     )
 
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (500, 2))
+    edge = jax.vmap(env.model.pack)(0.9999 * jnp.stack([np.cos(angles), np.sin(angles)], -1))
+
+    def edge_inside(agent: mj.agents.Agent) -> str:
+        state = mj.run(KEY, env, agent, episodes).state
+        found = jax.vmap(partial(agent.diagnose, KEY, env.model, state))(edge)
+        return f"{found['covered'].mean():.0%}" if "covered" in found else "no set"
+
     def row(name: str, constants: str) -> list[object]:
-        results = mj.sweep(
-            env, FACTORIES[name](constants=constants), seeds, episodes, diagnostics=True
-        )
+        agent = FACTORIES[name](constants=constants)
+        results = mj.sweep(env, agent, seeds, episodes, diagnostics=True)
         always = [
             f"{(results[what] == 1).all('episode').mean().item():.1%}"
             if what in results
             else "no set"
             for what in ("covered", "optimistic_share")
         ]
-        return [name, constants, *always, f"{results['clipped_share'][..., -1].mean().item():.0%}"]
+        clipped = f"{results['clipped_share'][..., -1].mean().item():.0%}"
+        return [name, constants, *always, edge_inside(agent), clipped]
 
     proved = *PAPER, "ucrl_vtr", "ucbvi_hoeffding", "ucbvi_bernstein"
     cases = [(name, "theory") for name in proved] + [(name, "tuned") for name in PAPER]
-    header = "agent", "constants", "always covered", "always optimistic", "clipped at the end"
+    header = (
+        "agent",
+        "constants",
+        "always covered",
+        "always optimistic",
+        "ball's edge inside",
+        "clipped",
+    )
     print_table(header, (row(*case) for case in cases))
 
 

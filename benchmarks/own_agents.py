@@ -1,10 +1,11 @@
 """`logit_ucb` and `certified_ucb`: python -m benchmarks.own_agents [PART ...]
 
-The parts are stuck, losses, certified, guarantee and speed.
+The parts are stuck, losses, certified, guarantee and speed. `certified` takes ten minutes.
 """
 
 import json
 import sys
+from collections.abc import Iterator
 from functools import partial
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 
 import mnljax as mj
 from benchmarks import workload
-from benchmarks.contestants import EPISODES, LEAST_REGRET, with_defaults
+from benchmarks.contestants import EPISODES, LEAST_REGRET, uniform_regret, with_defaults
 from benchmarks.reporting import best_seconds, interval, print_setup, print_table
 
 KEY, OTHER_KEY = jax.random.key(0), jax.random.key(2)
@@ -21,10 +22,10 @@ SUITE = mj.envs.suite(KEY)
 
 def stuck() -> None:
     """A seed is stuck if its second half costs over a third of what uniform play's does."""
-    agents = {"ours": mj.agents.logit_ucb(), "uniform": mj.agents.uniform()}
-    curves = mj.sweep(SUITE, agents, 1000, EPISODES, digits=1)["cumulative_regret"]
+    curves = mj.sweep(SUITE, mj.agents.logit_ucb(), 1000, EPISODES, digits=1)["cumulative_regret"]
+    uniform = EPISODES / 2 * np.array([[uniform_regret(env)] for env in SUITE.values()])
     late = curves.sel(episode=EPISODES) - curves.sel(episode=EPISODES // 2)
-    share, final = (late[0] / late[1]).values, curves[0, ..., -1].values
+    share, final = late[0].values / uniform, curves[0, ..., -1].values
     rows = {
         "stuck seeds of 1,000": (share > 1 / 3).sum(axis=1),
         "seeds over a sixth": (share > 1 / 6).sum(axis=1),
@@ -54,19 +55,31 @@ def losses() -> None:
 
 
 def certified() -> None:
-    agents = {"ours": mj.agents.certified_ucb(), "paper": mj.agents.ucrl_mnl_ol(constants="theory")}
-    results = mj.sweep(SUITE, agents, 32, 10_000)
-    table = mj.summary(results)[["regret", "half_width"]]
-    ratios = np.array([table.regret[env, "paper"] / table.regret[env, "ours"] for env in SUITE])
-    rows = {
-        "`certified_ucb`": [interval(*table.loc[env, "ours"]) for env in SUITE],
-        "`ucrl_mnl_ol`, theory constants": [table.regret[env, "paper"] for env in SUITE],
-        "ratio": ratios,
-        "V*": results["optimal_value"].values,
-        "last certificate": results["certificate"][0, ..., -1].mean("seed").values,
+    """Beside the other agents whose constants are proved. Those left out play at random."""
+    theory = {"constants": "theory"}
+    agents = {
+        "`certified_ucb`": (mj.agents.certified_ucb(), 128),
+        "`exp_ucrl`, theory": (mj.agents.exp_ucrl(**theory), 4),
+        "`ucbvi`, theory": (mj.agents.ucbvi(**theory), 4),
+        "`ucrl_mnl_ll`, theory": (mj.agents.ucrl_mnl_ll(**theory), 1),
     }
-    print_table(["", *SUITE], ([name, *row] for name, row in rows.items()))
-    print(f"Geometric mean of the ratios: {np.exp(np.log(ratios).mean()):.0f}\n")
+
+    def rows() -> Iterator[list[object]]:
+        for label, (agent, seeds) in agents.items():
+            results = mj.sweep(SUITE, agent, seeds, EPISODES, progress=False)
+            table = mj.summary(results)[["regret", "half_width"]].values
+            yield [label, seeds, *(interval(*x) for x in table), np.exp(np.log(table[:, 0]).mean())]
+            if agent.certifies:
+                yield [
+                    "its last certificate",
+                    "",
+                    *results["certificate"][0, ..., -1].mean("seed").values,
+                    "",
+                ]
+        uniform = [EPISODES * uniform_regret(env) for env in SUITE.values()]
+        yield ["`uniform`", "", *uniform, np.exp(np.log(uniform).mean())]
+
+    print_table(["", "seeds", *SUITE, "geometric mean"], rows())
 
 
 def guarantee() -> None:

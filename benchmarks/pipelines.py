@@ -45,7 +45,7 @@ def tuning() -> None:
             *(np.exp(x[k]) for k in default),
             *(f"{losses(x, *y).mean():.4f}" for y in (seen, unseen)),
         ]
-        for name, x in {"default": default, "tuned": settings}.items()
+        for name, x in {"start": default, "tuned": settings}.items()
     )
     print_table(["", *default, "loss, seen", "loss, unseen"], rows)
     print(

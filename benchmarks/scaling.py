@@ -40,7 +40,7 @@ def slope(x, y) -> float:
 
 def against_episodes(episodes: int = 10_000) -> None:
     figure = Figure(figsize=(10, 4.2), dpi=110, layout="constrained")
-    env, rows = needle(KEYS[0]), []
+    env, rows = needle(KEYS[0], bound=4 * 2**0.5), []  # the tightest bound, ‖θ‖
     for ax, constants in zip(figure.subplots(1, 2), ("tuned", "theory"), strict=True):
         agents = papers_agents(constants)
         results = mj.sweep(env, agents | {"uniform": mj.agents.uniform()}, 6, episodes)
@@ -62,10 +62,9 @@ def against_episodes(episodes: int = 10_000) -> None:
     print_table(
         ["agent", "constants", f"regret at {episodes:,}", "slope over the last decade"], rows
     )
-    bounds = [
-        mj.analysis.upper_bound(env, episodes, name) for name in ("ucrl_mnl_ll", "ucrl_mnl_ol")
-    ]
-    print("Theorems 1 and 2 allow {:.1e} and {:.1e}".format(*bounds))
+    for label, own in ("‖θ‖", env), ("2‖θ‖", needle(KEYS[0])):
+        bounds = (mj.analysis.upper_bound(own, episodes, x) for x in ("ucrl_mnl_ll", "ucrl_mnl_ol"))
+        print("With B = {}, Theorems 1 and 2 allow {:.1e} and {:.1e}".format(label, *bounds))
     print(f"The lower-bound rate is {mj.analysis.lower_bound_rate(env, episodes):.3g}\n")
 
 
@@ -99,12 +98,15 @@ def against_sizes(episodes: int = 1000) -> None:
 
 
 def proved_bonus_against_kappa(episodes: int = 1000) -> None:
-    """With theory constants regret is that of uniform play, but the bonus shows what κ costs."""
+    """The mean bonus with no data, and after some episodes. B is ‖θ‖."""
     agents = papers_agents("theory")
-    envs = [needle(KEYS[0], norm=norm) for norm in FAMILIES["1/κ"][2]]
-    bonus = mj.sweep(envs, agents, 1, episodes, diagnostics="bonus")["bonus"][:, :, 0, -1].values
-    rows = zip(map(mj.analysis.kappa_bound, envs), bonus.T, strict=True)
-    print_table(["1/κ", *agents], ([f"{x:.2g}" for x in (1 / k, *row)] for k, row in rows))
+    envs = [needle(KEYS[0], norm=norm, bound=norm * 2**0.5) for norm in FAMILIES["1/κ"][2]]
+    bonus = mj.sweep(envs, agents, 1, episodes, diagnostics="bonus")["bonus"].values[:, :, 0]
+    rows = (
+        [f"{1 / mj.analysis.kappa_bound(env):.2g}", *(f"{x[0]:.2g} → {x[-1]:.2g}" for x in row)]
+        for env, row in zip(envs, bonus.swapaxes(0, 1), strict=True)
+    )
+    print_table(["1/κ", *agents], rows)
 
 
 if __name__ == "__main__":

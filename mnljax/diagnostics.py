@@ -95,8 +95,7 @@ def _of_plan(model: Any, dynamics: FiniteDynamics, agent: Agent, plan: Plan) -> 
     # Only where there is something to explore: not a certain outcome, and not the last stage.
     stages = max(model.horizon - 1, 1)
     open_pairs = (model.uncertain & allowed)[:stages]
-    own = model.in_units(agent.standard_units)
-    clipped = _at_least(q, own.user_values(jnp.full(q.shape, model.horizon)), rounding)[:stages]
+    clipped = _at_least(q, agent.cap(model), rounding)[:stages]
     counts = (clipped & open_pairs).sum(axis=(0, 1)), open_pairs.sum(axis=(0, 1))
     return found | {"clipped_share": counts[0] / jnp.maximum(counts[1], 1)}
 

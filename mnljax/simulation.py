@@ -11,7 +11,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import Wanted, measure, wanted
-from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, truth_of
+from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, dynamics_of, truth_of
 from mnljax.kernels.axes import positions
 from mnljax.kernels.mapping import with_runs_last
 from mnljax.kernels.runs import across_runs, for_each_run, per_key
@@ -29,11 +29,6 @@ class Run(Node):
     regret: Array  # [K], V* − V^π of the policy played in each episode
     state: Any  # the agent's state after the last episode
     diagnostics: dict[str, Array]  # [K] each, those that were asked for, and any certificate
-
-
-@in_float64
-def dynamics_of(env: Env) -> Dynamics:
-    return env.dynamics()
 
 
 def optimal_value(env: Env) -> Array:

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.online import LaplaceFilter, OnlineEstimate
+from mnljax.agents.settings import resolve
 from mnljax.kernels.axes import computed_once, dot, take, total
-from mnljax.kernels.likelihood import mean_feature
+from mnljax.kernels.likelihood import covariance, indicator, mean_feature
 from mnljax.kernels.linalg import (
     block_dot,
     compensated_add,
@@ -20,7 +21,7 @@ from mnljax.kernels.linalg import (
     squared_norm,
     whiten,
 )
-from mnljax.kernels.omd import Observation
+from mnljax.kernels.omd import Iterate, Observation, accumulate, projected_step
 from mnljax.kernels.runs import handles_runs
 from mnljax.models import FiniteModel, Trajectory
 from mnljax.models.trajectory import takes_pieces
@@ -28,19 +29,22 @@ from mnljax.models.trajectory import takes_pieces
 # Tuned: the logit variance up to which a step is not tempered, and how many determined directions
 # of θ the prior's present scale counts for.
 _PLAIN_VARIANCE, _SCALE_WEIGHT = 2, 2
+_SURPRISING = 0.1  # tuned: an outcome's probability, as a share of an even one
 _MOST_WIDENING = 1.2  # of the prior's variance in an episode, since θ follows it to first order
 _LEAST_PRECISION = 1e-6  # any less would drown in the rounding of the Hessian
 
 
 class AdaptiveFilter(LaplaceFilter):
-    """`LaplaceFilter` with two approximations, for logits that are far from the prior's scale.
+    """`LaplaceFilter` with three approximations, for logits that are far from the prior's scale.
 
-    Each episode the prior widens if the estimate is larger than it predicts, by MacKay's rule for
-    the evidence. And a logit that is very uncertain is shrunk before the step, as it would be on
-    average over θ; otherwise one observation would pin it near 0.
+    - Each episode the prior widens if the estimate is larger than it predicts, by MacKay's rule.
+    - A logit that is very uncertain is shrunk before the step, as it would be on average over θ.
+      Otherwise one observation would pin it near 0.
+    - An outcome that is still a surprise after its step adds little to 𝓗, since the Hessian was
+      then taken far from the truth.
     """
 
-    adapts: Any = 1.0  # 0 turns both off
+    adapts: Any = 1.0  # 0 turns them off
 
     @handles_runs
     @takes_pieces
@@ -51,6 +55,15 @@ class AdaptiveFilter(LaplaceFilter):
         state = self._widened(state, whitener)
         seen = self._tempered(model.observe(trajectory), state.theta, whitener)
         return self.learnt(model, state, seen)
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        step_size = resolve(self.step_size, model)
+        curvature = step_size * seen.hessian(iterate.theta)
+        iterate = projected_step(iterate, seen, curvature, step_size, None)
+        p = computed_once(seen.probabilities(iterate.theta))
+        chance = dot(indicator(seen.outcome, p), p) * total((seen.offsets > -jnp.inf).astype(float))
+        trust = jnp.where(self.adapts > 0, jnp.minimum(chance / _SURPRISING, 1), 1)
+        return accumulate(iterate, seen, computed_once(trust) * covariance(p, seen.features))
 
     def _widened(self, state: Any, whitener: Array) -> OnlineEstimate:
         iterate, prior = state.iterate, state.prior

@@ -102,6 +102,11 @@ class Agent(Node):
         """The value of each constant on this model at this episode. Sweeps record them."""
         return {}
 
+    def cap(self, model: Any) -> Array:
+        """[H, 1], the Q-value at which it clips, in the user's units."""
+        own = model.in_units(self.standard_units)
+        return own.user_values(jnp.broadcast_to(own.as_table(model.horizon), own.steps_left.shape))
+
     def diagnose(self, key: Array, model: Any, state: Any, truth: Array) -> dict[str, Array]:
         """Scalars about this key's plan, for the record only. `truth` is θ*, in stored form."""
         return {}

@@ -66,7 +66,9 @@ class OnlineEstimator(Node):
     ) -> OnlineEstimate:
         return self.learnt(model, state, model.observe(trajectory))
 
-    def learnt(self, model: FiniteModel, state: OnlineEstimate, seen: Observation) -> OnlineEstimate:
+    def learnt(
+        self, model: FiniteModel, state: OnlineEstimate, seen: Observation
+    ) -> OnlineEstimate:
         """The state after an episode's H transitions."""
         if not model.shared:
             iterate = self.step(model, state.iterate, seen)

@@ -34,11 +34,6 @@ def _certain_reward(model: FiniteModel) -> Array:
     return model.as_table(jnp.zeros(())) if paid is None else extremes(paid, model.mask)[0]
 
 
-def _steps_left(model: FiniteModel) -> Array:
-    """[H, 1], H − h + 1."""
-    return model.sums_to_go(model.as_table(jnp.ones(())))
-
-
 class SelfNormalisedRadius(Node):
     """β_h = √(λN) + ((H − h + 1)/2)·√(2·log(T/δ) + log det(M/λ)), as in Algorithm 3.
 
@@ -124,6 +119,9 @@ class ValueTargetedRegression(Resumable):
         """So it is once a few runs' regressions fill the cache."""
         return self.working_size(model) > 2**17
 
+    def cap(self, model: FiniteModel) -> Array:
+        return model.in_units(self.standard_units).user_values(model.steps_left)
+
     @property
     def standard_units(self) -> Any:
         return is_standard(self.radius)
@@ -131,7 +129,7 @@ class ValueTargetedRegression(Resumable):
     def _radius(self, model: FiniteModel, factor: Array) -> Array:
         """β for each stage, as a [T, 1] table."""
         if isinstance(self.radius, SelfNormalisedRadius):
-            return self.radius.of(factor, resolve(self.regularization, model), _steps_left(model))
+            return self.radius.of(factor, resolve(self.regularization, model), model.steps_left)
         return model.as_table(resolve(self.radius, model))
 
     def _solved(self, model: FiniteModel, factor: Array) -> Regressions:
@@ -145,7 +143,7 @@ class ValueTargetedRegression(Resumable):
         radius, certain = self._radius(model, factor), _certain_reward(model)
         tables, limits = (
             (factor, radius, model.mask, model.uncertain, certain),
-            (0, _steps_left(model)),
+            (0, model.steps_left),
         )
         return Regressions(
             factor, planning.backward_induction(model, backup, tables, limits=limits)

@@ -16,6 +16,7 @@ from mnljax.envs.misspecification import (
     truth_of,
     with_features,
 )
+from mnljax.envs.misspecification import dynamics_of as dynamics_of
 from mnljax.envs.prior import from_prior
 from mnljax.envs.random import random_mnl
 from mnljax.envs.shops import assortment, from_assortment, shelves

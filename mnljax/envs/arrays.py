@@ -7,7 +7,7 @@ import numpy as np
 
 from mnljax import validation
 from mnljax.envs.assembly import assemble
-from mnljax.envs.blocks import find_blocks
+from mnljax.envs.blocks import BlockFeatures, find_blocks
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.rewards import Tables, checked_rewards, in_use, with_stages
 from mnljax.envs.whitening import resolution_of
@@ -52,6 +52,46 @@ def from_arrays(
     2 1.0
     """
     horizon = validation.count("horizon", horizon)
+    given = features, successors, rewards, horizon, mask, available, offsets, outcome_rewards
+    blocks, tables, dim = _checked_tables(*given)
+    theta = staged("theta", theta, "d", (dim,), horizon)
+    return assemble(blocks, tables, theta, horizon, bound, initial_state)
+
+
+def model_from_arrays(
+    features: Any,
+    successors: Any,
+    rewards: Any,
+    horizon: int,
+    *,
+    bound: Any,
+    shared: bool = True,
+    initial_state: Any = 0,
+    **others: Any,
+) -> FiniteModel:
+    """The model of `from_arrays`, for when θ is not known: all that `fit` and agents need.
+
+    `bound` is a B ≥ ‖θ‖ that you vouch for; `logit_ucb` and `fit` do not use it. `shared` says
+    whether θ is the same at all stages. Other arguments are those of `from_arrays`.
+    """
+    horizon, bound = validation.count("horizon", horizon), validation.number("bound", bound)
+    blocks, tables, dim = _checked_tables(features, successors, rewards, horizon, **others)
+    theta = np.zeros(dim if validation.flag("shared", shared) else (horizon, dim))
+    env = assemble(blocks, tables, theta, horizon, bound, initial_state, known=False)
+    return cast(FiniteModel, env.model)
+
+
+def _checked_tables(
+    features: Any,
+    successors: Any,
+    rewards: Any,
+    horizon: int,
+    mask: Any = None,
+    available: Any = None,
+    offsets: Any = None,
+    outcome_rewards: Any = None,
+) -> tuple[BlockFeatures, Tables, int]:
+    """The features, the other tables, and d."""
     resolution, features = resolution_of(features), validation.real_array("features", features)
     if features.ndim not in (4, 5) or 0 in features.shape:
         raise ValueError(
@@ -90,31 +130,7 @@ def from_arrays(
         rewards,
         outcome_rewards,
     )
-    theta = staged("theta", theta, "d", (dim,), horizon)
-    blocks = find_blocks(features)._replace(resolution=resolution)
-    return assemble(blocks, tables, theta, horizon, bound, initial_state)
-
-
-def model_from_arrays(
-    features: Any,
-    successors: Any,
-    rewards: Any,
-    horizon: int,
-    *,
-    bound: Any,
-    shared: bool = True,
-    **others: Any,
-) -> FiniteModel:
-    """The model of `from_arrays`, for when θ is not known: all that `fit` and agents need.
-
-    `bound` is a B ≥ ‖θ‖ that you vouch for; `logit_ucb` and `fit` do not use it. `shared` says
-    whether θ is the same at all stages. Other arguments are those of `from_arrays`.
-    """
-    stages = () if validation.flag("shared", shared) else (validation.count("horizon", horizon),)
-    unknown = np.zeros((*stages, *validation.real_array("features", features).shape[-1:]))
-    bound = validation.number("bound", bound)
-    env = from_arrays(features, successors, rewards, unknown, horizon, bound=bound, **others)
-    return cast(FiniteModel, env.model)
+    return find_blocks(features)._replace(resolution=resolution), tables, dim
 
 
 def checked_features(features: Any, mask: Any, horizon: int) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +13,7 @@ from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.norms import checked_bound, largest_norm
 from mnljax.envs.resolution import require_distinct_actions
 from mnljax.envs.rewards import Tables, by_pair, payoffs
-from mnljax.models import FiniteModel
+from mnljax.models import FactoredModel, FiniteModel
 from mnljax.models.basis import Basis
 from mnljax.precision import constant, on_device, on_host
 from mnljax.validation import ROUNDING, array_module
@@ -30,9 +31,14 @@ def assemble(
     horizon: int,
     bound: Any,
     initial_state: Any,
+    *,
     kind: Any = FiniteModel,
+    known: bool = True,
 ) -> FiniteEnv:
-    """Check what every source of arrays has in common, then build the environment."""
+    """Check what every source of arrays has in common, then build the environment.
+
+    Unless θ is `known`, it only stands in, and nothing is concluded from it.
+    """
     validation.require_finite("theta", theta)
     initial = initial_distribution(initial_state, tables.rewards.shape[1])
     xp = array_module(tables.offsets, tables.mask)
@@ -50,7 +56,12 @@ def assemble(
         horizon=horizon,
         shared=theta.ndim == 1,
     )
-    require_distinct_actions(model, theta)
+    if isinstance(model, FactoredModel):
+        with jax.ensure_compile_time_eval():  # so that known rewards stay on the host
+            reached = on_device(model).reached()
+        model = model.replace(payoffs=payoffs(tables, initial, horizon, reached))
+    if known:
+        require_distinct_actions(model, theta)
     return FiniteEnv.of(on_device(model), theta)
 
 

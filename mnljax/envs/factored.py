@@ -71,7 +71,7 @@ def from_factored(
     blocks, parts, theta = tabular_parts(stacked, reachable, rewards, compact=False)
     kind = partial(FactoredModel, structure=structure)
     parts = parts._replace(successors=None)
-    return assemble(blocks, parts, theta, horizon, bound, initial_state, kind)
+    return assemble(blocks, parts, theta, horizon, bound, initial_state, kind=kind)
 
 
 def _checked_structure(tables: list[Any], parents: Any, local_actions: Any) -> Structure:

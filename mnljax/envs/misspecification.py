@@ -15,7 +15,7 @@ from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
 from mnljax.envs.whitening import resolution_of
 from mnljax.kernels.axes import take
 from mnljax.models import FactoredModel, FiniteModel, LogitModel, Model, Trajectory
-from mnljax.precision import on_device
+from mnljax.precision import in_float64, on_device
 from mnljax.pytree import Node
 
 
@@ -60,6 +60,12 @@ class Misspecified(Node):
 
     def checked_policy(self, policy: Any) -> Any:
         return self.truth.checked_policy(policy)
+
+
+@in_float64
+def dynamics_of(env: Any) -> Any:
+    """`env.dynamics()`, solved in float64 unless it is traced."""
+    return env.dynamics()
 
 
 def truth_of(env: Any) -> Any:
@@ -136,7 +142,9 @@ def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | Non
     mask = offsets > -np.inf
     features = checked_features(features, mask[0] if len(mask) == 1 else mask, model.horizon)
     blocks = find_blocks(features)._replace(resolution=resolution)
-    fields = feature_fields(blocks, mask, offsets, validation.number("bound", bound), features.shape[-1])
+    fields = feature_fields(
+        blocks, mask, offsets, validation.number("bound", bound), features.shape[-1]
+    )
     changed = model.replace(
         **on_device(fields),
         shared=model.shared if shared is None else validation.flag("shared", shared),

@@ -17,7 +17,7 @@ _FINEST = 1e-4
 def require_distinct_actions(model: LogitModel, theta: Any) -> None:
     """Raise if rewards lie in tight clusters, and no action changes which cluster is earned.
 
-    The model's leaves are still float64. A θ of 0 stands for one that is not known.
+    The model's leaves are still float64.
     """
     payoffs = model.payoffs
     if validation.is_traced(model, theta) or jnp.result_type(float) != jnp.float32:
@@ -27,8 +27,6 @@ def require_distinct_actions(model: LogitModel, theta: Any) -> None:
     paid = payoffs.own + (0 if payoffs.by_outcome is None else payoffs.by_outcome)
     steps = np.diff(np.unique(paid[np.broadcast_to(sensible, paid.shape)]))
     if not 0 < steps[steps < span / 16].sum() < _FINEST * span:
-        return
-    if not theta.any() and model.features.any():
         return
     with jax.core.eval_context(), jax.enable_x64():
         gaps = np.asarray(jax.jit(FiniteEnv.dynamics)(FiniteEnv(model, model.pack(theta))).gaps)

@@ -70,19 +70,19 @@ def by_pair(table: Any) -> Any:
     return array_module(table).moveaxis(flat, (0, 1), (-2, -1))
 
 
-def payoffs(tables: Tables, initial: Any, horizon: int) -> Payoffs:
-    """Without `successors`, any state may follow any other."""
-    return _payoffs(tables._replace(offsets=None), initial > 0, np.arange(horizon))
+def payoffs(tables: Tables, initial: Any, horizon: int, reached: Any = None) -> Payoffs:
+    """`reached` is [H, S], the states that can occur at each stage, if there are no `successors`."""
+    return _payoffs(tables._replace(offsets=None), initial > 0, np.arange(horizon), reached)
 
 
 @on_host
-def _payoffs(tables: Tables, starts: Any, stages: Any) -> Payoffs:
+def _payoffs(tables: Tables, starts: Any, stages: Any, reached: Any) -> Payoffs:
     xp, horizon, allowed = array_module(tables), len(stages), tables.rewards > -np.inf
     totals, exists = xp.where(allowed, tables.rewards, 0)[..., None], allowed[..., None]
     if tables.outcome_rewards is not None:
         totals, exists = totals + tables.outcome_rewards, exists & tables.mask
     totals = xp.broadcast_to(totals, exists.shape)
-    reached = _reached(tables, starts, stages)
+    reached = _reached(tables, starts, stages) if reached is None else reached
     reached = reached.any(axis=0, keepdims=True) if len(totals) == 1 else reached
     live = exists & reached[:, :, None, None]
 
@@ -92,7 +92,8 @@ def _payoffs(tables: Tables, starts: Any, stages: Any) -> Payoffs:
     best = xp.where(exists, below, -np.inf).max(-1, keepdims=True)
     worst = xp.where(allowed, xp.where(exists, below, np.inf).min(-1), -np.inf)
     in_each_state = xp.where(reached, worst.max(-1), 0).min()
-    by_state = _assured(tables, worst, stages)
+    unlisted = tables.successors is None
+    by_state = xp.full(len(starts), in_each_state) if unlisted else _assured(tables, worst, stages)
     assured = xp.where(starts, by_state, 0).min()
 
     def lowest(sure: Any, ruin: Any) -> Any:
@@ -164,8 +165,6 @@ def _reached(tables: Tables, starts: Any, stages: Any) -> Any:
 def _assured(tables: Tables, worst: Any, stages: Any) -> Any:
     """[S], the highest level that a policy can keep every reward above, from each first state."""
     xp = array_module(tables)
-    if tables.successors is None:
-        return xp.full(worst.shape[1], worst.max(-1).min())
 
     def step(levels: Any, stage: Any) -> Any:
         mask, successors, own = (_at(stage, x) for x in (tables.mask, tables.successors, worst))

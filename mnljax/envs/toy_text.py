@@ -9,6 +9,7 @@ from mnljax import extras, validation
 from mnljax.envs.assembly import assemble, initial_distribution
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.playtest import Table, is_stock, require_faithful
+from mnljax.envs.rewards import checked_rewards
 from mnljax.envs.tabular import listed_parts
 
 
@@ -54,12 +55,14 @@ def from_gymnasium(
             listed[:, 0, state, action, u] = probability, following, reward
     probabilities, successors, paid = listed
     validation.require_distributions("P", probabilities[0])
+    mask, allowed = probabilities > 0, ~(paid == -np.inf).any(-1)
+    paid = np.where(allowed[..., None], paid, 0)
     validation.require_finite("the rewards of P", paid[0])
-    mask, rewards = probabilities > 0, paid[..., 0]
-    blocks, tables, theta = listed_parts(probabilities, successors, mask, rewards)
-    extra = (paid - rewards[..., None]) * mask
-    tables = tables._replace(outcome_rewards=extra if extra.any() else None)
     horizon, initial = validation.count("horizon", horizon), np.pad(initial, (0, size - states))
+    rewards = checked_rewards(paid[0, ..., 0], allowed[0], (size, actions), horizon)
+    blocks, tables, theta = listed_parts(probabilities, successors, mask, rewards)
+    extra = (paid - paid[..., :1]) * mask
+    tables = tables._replace(outcome_rewards=extra if extra.any() else None)
     return assemble(blocks, tables, theta[0], horizon, bound, initial)
 
 

@@ -6,6 +6,7 @@ Arrays have a row for each stage and pair: features are [n, U, b].
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mnljax.precision import constant, on_host
@@ -13,6 +14,7 @@ from mnljax.validation import array_module, is_traced
 
 # A pair whose variance is this many times the median's has no say in the coordinates.
 _OUTLYING = 4
+_CUTS = 2  # a first cut can miss outliers that a larger one hides
 
 
 class Rows(NamedTuple):
@@ -24,6 +26,9 @@ class Rows(NamedTuple):
     def centred(self, features: Any) -> Any:
         """Scaled so that a pair's Gram matrix is its covariance, with all outcomes as likely."""
         even = (self.exists / self.exists.sum(-1, keepdims=True))[..., None]
+        # A difference is exact where a mean is not, and its rounding would pass for variation.
+        first = self.exists.argmax(-1)[:, None, None]
+        features = features - array_module(features, first).take_along_axis(features, first, 1)
         return (features - (even * features).sum(-2, keepdims=True)) * even**0.5
 
     def own(self, blocks: Any) -> Any:
@@ -61,16 +66,24 @@ class Whitened(NamedTuple):
     spread: Any  # [G, b, b], the precision under which a typical pair's logits have variance 1
 
 
+class Span(NamedTuple):
+    """The singular vectors and values of centred features, with each column over its magnitude."""
+
+    columns: Any  # [G, b], the magnitudes before centring, to which rounding is relative
+    axes: Any  # [G, b, b]
+    sizes: Any  # [G, b], 0 where the variation is only rounding
+
+
 @on_host
 def whitened(rows: Rows, resolution: Any) -> Whitened:
     """`resolution` is the relative rounding error that the features may already have."""
     xp = array_module(rows)
     centred = rows.centred(rows.features)
-    factor, white = _factorised(rows, constant(centred), resolution)
-    kept, alone = _ordinary(rows, white)
-    variances, directions = _eigen(rows.gram(white, kept))
-    factor = factor @ (directions * xp.sqrt(xp.maximum(variances, 0))[:, None])
-    rank = xp.rint(rows.summed((white**2).sum((1, 2))))
+    span, kept, alone = _without_outliers(rows, constant(centred), resolution)
+    factor, rank = (
+        span.columns[..., None] * span.axes * span.sizes[:, None],
+        (span.sizes > 0).sum(-1),
+    )
     live = np.arange(rows.real.shape[1]) < rank[:, None]
     rotation, sizes = _principal_axes(factor, rows.real)
 
@@ -108,11 +121,6 @@ def _median(values: Any) -> Any:
     return xp.where(count > 0, values[middle], 1)
 
 
-def _least_eigenvalue(matrices: Any) -> float:
-    """What rounding leaves of a zero eigenvalue, beside ones near 1."""
-    return 16 * matrices.shape[-1] * float(np.finfo(matrices.dtype).eps)
-
-
 def _is_diagonal(matrices: Any) -> Any:
     roots = np.sqrt(abs(np.diagonal(matrices, 0, -2, -1)))
     small = abs(matrices) <= 1e-13 * roots[:, None] * roots[..., None]
@@ -127,43 +135,57 @@ def _eigen(matrices: Any) -> tuple[Any, Any]:
     return array_module(matrices).linalg.eigh(matrices)
 
 
-def _factorised(rows: Rows, centred: Any, resolution: Any) -> tuple[Any, Any]:
-    """F and z with centred = z·Fᵀ and Σzzᵀ = I, but for variation within the input's rounding."""
+def _span(rows: Rows, raw: Any, centred: Any, chosen: Any, noise: Any) -> Span:
+    """Of the `chosen` pairs."""
     xp, size = array_module(centred), centred.shape[-1]
-    raw = constant(rows.features) / xp.sqrt(rows.exists.sum(-1))[:, None, None]
     peaks = abs(raw).max((0, 1))
     peaks = xp.where(peaks > 0, peaks, 1)
-    columns = peaks * xp.sqrt(rows.summed(((raw / peaks) ** 2).sum(axis=1)))
-    columns = xp.where(columns > 0, columns, 1)
-    white, factor = centred / rows.own(columns)[:, None], xp.eye(size)
-    # A Gram matrix squares the condition number, so each pass resolves half of the digits.
-    for _ in range(2):
-        variances, directions = _eigen(rows.gram(white))
-        floor = _least_eigenvalue(white)
-        roots = xp.sqrt(xp.maximum(variances, floor))[:, None]
-        white, factor = rows.times(white, directions / roots), factor @ (directions * roots)
-    variances, directions = _eigen(rows.gram(white))
-    varies = variances > 0.5
-    white, factor = (
-        rows.times(white, directions * varies[:, None]),
-        factor @ (directions * varies[:, None]),
-    )
-    if is_traced(factor) or not _is_diagonal(factor.mT @ factor):
-        directions = xp.linalg.svd(factor)[2]
-        white, factor = rows.times(white, directions.mT), factor @ directions.mT
-    varies = (xp.linalg.norm(factor, axis=1) > 2 * size**0.5 * resolution)[:, None]
-    return columns[..., None] * factor * varies, white * rows.own(varies)
+    squares = rows.summed(((raw / peaks) ** 2).sum(axis=1) * chosen[:, None])
+    columns = peaks * xp.sqrt(xp.where(squares > 0, squares, 1))
+    scaled = centred * (chosen[:, None] / rows.own(columns))[:, None]
+    # A Gram matrix squares the condition number, so each of two passes resolves half of the digits.
+    variances, directions = _eigen(rows.gram(scaled))
+    roots = xp.sqrt(xp.maximum(variances, 16 * size * np.finfo(centred.dtype).eps))[:, None]
+    variances, turn = _eigen(rows.gram(rows.times(scaled, directions / roots)))
+    factor = (directions * roots) @ (turn * xp.sqrt(xp.maximum(variances, 0))[:, None])
+    if not is_traced(factor) and _is_diagonal(factor):
+        axes, sizes = directions, np.diagonal(factor, 0, -2, -1)
+    else:
+        axes, sizes, _ = xp.linalg.svd(factor)
+    return Span(columns, axes, xp.where(sizes > noise, sizes, 0))
 
 
-def _ordinary(rows: Rows, white: Any) -> tuple[Any, Any]:
-    """The pairs that are no outliers, and those that vary in a direction where none of these do."""
-    xp, leverages = array_module(white), _sizes(white)
-    variances, directions = _eigen(rows.gram(white, leverages <= _OUTLYING * _median(leverages)))
-    energies = (rows.times(white, directions) ** 2).sum(axis=1)
-    covered = rows.own(variances > _least_eigenvalue(white))
-    alone = xp.where(covered, 0, energies).sum(-1) > 1e-4 * leverages
-    among = xp.where(covered, energies / xp.where(covered, rows.own(variances), 1), 0).sum(-1)
-    return alone | (among <= _OUTLYING * _median(among)), alone
+def _without_outliers(rows: Rows, centred: Any, resolution: Any) -> tuple[Span, Any, Any]:
+    """The span of the pairs that are kept, those pairs, and which of them are kept only because
+    they vary in a direction in which no ordinary pair does."""
+    xp = array_module(centred)
+    raw = constant(rows.features) / xp.sqrt(rows.exists.sum(-1))[:, None, None]
+    noise = centred.shape[-1] ** 0.5 * xp.maximum(8 * np.finfo(centred.dtype).eps, 2 * resolution)
+
+    def cut(last: Any, turn: Any) -> tuple[Any, Span]:
+        """The first turns drop outliers, and the next takes back those that are alone."""
+        chosen, alone = last
+        span = _span(rows, raw, centred, chosen, noise)
+        energies = (rows.times(centred, span.axes / span.columns[..., None]) ** 2).sum(axis=1)
+        sizes = rows.own(span.sizes)
+        leverages = (energies / xp.where(sizes > 0, sizes, np.inf) ** 2).sum(-1)
+        rounding = (4 * noise) ** 2 * (leverages + _sizes(raw / rows.own(span.columns)[:, None]))
+        outside = ~chosen & (xp.where(sizes > 0, 0, energies).sum(-1) > rounding)
+        usual = ~outside & (leverages <= _OUTLYING * _median(leverages))
+        return (
+            xp.where(turn < _CUTS, usual, chosen | outside),
+            xp.where(turn == _CUTS, outside, alone),
+        ), span
+
+    last = xp.ones(len(centred), bool), xp.zeros(len(centred), bool)
+    if is_traced(centred):
+        last, spans = jax.lax.scan(cut, last, np.arange(_CUTS + 2))
+        return jax.tree.map(lambda x: x[-1], spans), *last
+    for turn in range(_CUTS + 2):
+        last, span = cut(last, turn)
+        if turn == 0 and last[0].all():
+            break
+    return span, *last
 
 
 def _principal_axes(factor: Any, real: Any) -> tuple[Any, Any]:

@@ -18,6 +18,9 @@ REQUEST = "unfinished.npz"  # what the processes at work were asked for
 
 # Machines may round a generated instance differently by this share of an entry, or of 1.
 _INSTANCE_ROUNDING = 4e-6
+# Whitening magnifies that in these tables, whose axes turn with the last digits of the features.
+_WHITENED = ".features", ".origins", ".rotation", ".spread", ".signature", ".parameter"
+_WHITENED_ROUNDING = 1e-4
 
 
 class Saved(NamedTuple):
@@ -78,7 +81,7 @@ class Checkpoints:
                 raise self._changed(f"instance {position} is another MDP than before")
         for path, env in zip(paths, envs, strict=True):
             if not path.exists():
-                storage.write_arrays(path, {"outline": _outline(env)}, storage.flatten(env))
+                storage.write_arrays(path, {"outline": _outline(env)}, _tables(env))
 
     def save(
         self, agent: str, tile: Tile, sums: Sums, state: Any, platform: dict[str, str]
@@ -139,20 +142,27 @@ class Checkpoints:
         )
 
 
+def _tables(env: Any) -> dict[str, np.ndarray]:
+    """Without what rounding left out, on which machines do not agree."""
+    return {name: x for name, x in storage.flatten(env).items() if not name.endswith("_lost")}
+
+
 def _outline(env: Any) -> str:
     return identity.fingerprint(jax.tree.map(np.shape, env))
 
 
 def _same(env: Any, header: dict[str, Any], saved: dict[str, np.ndarray]) -> bool:
-    def close(new: np.ndarray, old: np.ndarray) -> bool:
+    def close(name: str, new: np.ndarray, old: np.ndarray) -> bool:
         if new.dtype.kind != "f":
             return np.array_equal(new, old)
         peak = np.abs(old).max(where=np.isfinite(old), initial=0)
+        if name.endswith(_WHITENED):
+            return np.allclose(new, old, _WHITENED_ROUNDING, _WHITENED_ROUNDING * min(peak, 1))
         return np.allclose(
             new, old, _INSTANCE_ROUNDING, _INSTANCE_ROUNDING * min(peak, 1), equal_nan=True
         )
 
-    leaves = storage.flatten(env)
+    leaves = _tables(env)
     return header["outline"] == _outline(env) and all(
-        close(leaf, saved[name]) for name, leaf in leaves.items()
+        close(name, leaf, saved[name]) for name, leaf in leaves.items()
     )

@@ -156,7 +156,8 @@ def _warn_of_failures(agents: Iterable[str], failed: np.ndarray) -> None:
         if runs.any():
             warnings.warn(
                 f"{runs.sum()} of {runs.size} runs of {label!r} turned non-finite; their regret is "
-                "recorded as infinite, and results['failed'] says which",
+                "recorded as infinite, and results['failed'] says which. Playing a forbidden "
+                "action counts as such",
                 RuntimeWarning,
                 stacklevel=5,
             )

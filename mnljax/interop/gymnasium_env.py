@@ -37,7 +37,8 @@ class GymnasiumEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._stage, self._state = 0, np.asarray(_first(self._stepper, self._seed()))
-        return self._observation(), {}
+        mask = self._stepper.mask(0, self._state)
+        return self._observation(), {name: np.array(value) for name, value in mask.items()}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._stage == self._horizon:
@@ -46,8 +47,10 @@ class GymnasiumEnv(gymnasium.Env):
         if not self.action_space.contains(own):
             raise ValueError(f"action is {action!r}; pass one of {self.action_space}")
         state, reward, info = _next(self._stepper, self._seed(), self._stage, self._state, own)
+        if self._stepper.forbids and reward == -np.inf:
+            raise ValueError(f"action {action} is forbidden here; see info['action_mask']")
         self._stage, self._state = self._stage + 1, np.asarray(state)
-        info = {name: int(value) for name, value in info.items()}
+        info = {name: np.array(value) if value.ndim else int(value) for name, value in info.items()}
         return self._observation(), float(reward), self._stage == self._horizon, False, info
 
     def _seed(self) -> np.ndarray:

@@ -2,22 +2,28 @@
 
 from typing import Any
 
-import jax
+import numpy as np
+from flax import struct
 from jax import Array
 
-from mnljax.envs import Env, FiniteDynamics, truth_of
+from mnljax.envs import Env, FiniteDynamics, dynamics_of, truth_of
 from mnljax.pytree import Node
+from mnljax.validation import is_traced
 
 
 class Stepper(Node):
     dynamics: Any
     renumbered: Array | None
+    forbids: bool = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, env: Env) -> "Stepper":
         if not isinstance(env, Env):
             raise ValueError(f"env is a {type(env).__name__}; pass an environment of mnljax.envs")
-        return cls(_dynamics(truth_of(env)), getattr(env, "renumbered", None))
+        dynamics = dynamics_of(truth_of(env))
+        finite = isinstance(dynamics, FiniteDynamics) and not is_traced(dynamics)
+        forbids = finite and bool(np.isinf(dynamics.model.payoffs.own).any())
+        return cls(dynamics, getattr(env, "renumbered", None), forbids)
 
     @property
     def finite(self) -> bool:
@@ -29,9 +35,12 @@ class Stepper(Node):
         if self.renumbered is not None:
             pair = state * self.dynamics.model.actions + action
             outcome = self.renumbered[outcome, stage % self.renumbered.shape[1], pair]
-        return following, reward, {"outcome": outcome} if self.finite else {}
+        info = {"outcome": outcome} if self.finite else {}
+        return following, reward, info | self.mask(stage + 1, following)
 
-
-@jax.jit
-def _dynamics(env: Env) -> Any:
-    return env.dynamics()
+    def mask(self, stage: Any, state: Array) -> dict[str, Array]:
+        """The `info` that says which actions are allowed next, if some are ever forbidden."""
+        if not self.forbids:
+            return {}
+        available = self.dynamics.model.available
+        return {"action_mask": available[stage % len(available), state].astype("int8")}

@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -91,6 +92,17 @@ class FactoredModel(LogitModel):
         batch = means.shape[self.factors + 1 :]
         shape = *self.structure.sizes, self.actions, *batch
         return jnp.broadcast_to(means, shape).reshape(-1, *batch)
+
+    @jax.jit
+    def reached(self) -> Array:
+        """[H, S], the states that some policy can be in at each stage."""
+        possible = self.mask[:, 0].astype(float)
+        spread = jax.vjp(lambda values: self.expected(possible, values), 0 * self.initial)[1]
+
+        def step(states: Array, allowed: Array) -> tuple[Array, Array]:
+            return spread((jnp.repeat(states, self.actions) & allowed).astype(float))[0] > 0, states
+
+        return self.scan_stages(step, self.initial > 0, self.payoffs.own > -jnp.inf)[1]
 
     def partial_sums(self, tables: list[Array], values: Array) -> list[Array]:
         """[S] values, then their mean over one more factor at a time: far below S² work in all.

@@ -50,7 +50,9 @@ def penalty(model: Model) -> Array:
     """[d, d], 𝔸ᵢⱼ = tr(AᵢAⱼᵀ)."""
     if isinstance(model, LinearGaussianModel):
         return jnp.kron(_relative_precision(model), jnp.eye(model.parameter_shape[1]))
-    return jnp.eye(model.dim) if model.family is None else model.basis.dense(model.family.user_penalty)
+    return (
+        jnp.eye(model.dim) if model.family is None else model.basis.dense(model.family.user_penalty)
+    )
 
 
 def gram(model: Model, state: Any, action: Any, stage: Any = 0) -> Array:

@@ -312,6 +312,11 @@ class LogitModel(Node):
             return jax.lax.cumsum(by_stage, reverse=True)
         return (self.horizon - positions(self.horizon, by_stage.ndim - 1)) * by_stage
 
+    @property
+    def steps_left(self) -> Array:
+        """[H, 1], H − h + 1."""
+        return self.sums_to_go(self.as_table(jnp.ones(())))
+
     def user_values(self, values: Array) -> Array:
         """[H, ...] sums of `rewards` from each stage on, in the user's units."""
         shifts = self.sums_to_go(self.payoffs.anchor + self.payoffs.units.origin)[:, 0]

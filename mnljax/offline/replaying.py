@@ -68,10 +68,6 @@ class WarmStarted(Agent):
     def takes_pieces(self) -> bool:
         return self.agent.takes_pieces
 
-    @property
-    def standard_units(self) -> Any:
-        return self.agent.standard_units
-
     def __repr__(self) -> str:
         return f"WarmStarted({self.agent!r}, {len(self.episodes.actions)} episodes)"
 
@@ -113,6 +109,9 @@ class WarmStarted(Agent):
 
     def constants(self, model: Model, episode: Any = 1) -> dict[str, Array]:
         return self.agent.constants(model, episode + len(self.episodes.actions))
+
+    def cap(self, model: Model) -> Array:
+        return self.agent.cap(model)
 
     def working_size(self, model: Model) -> int:
         return self.agent.working_size(model)

@@ -26,7 +26,8 @@ def test_the_mle_converges_from_afar_on_separable_data():
     env = mj.envs.from_arrays([[[[0], [1]]]], [[[0, 0]]], [[0]], [1.0], horizon=1)
     estimator = mj.agents.MaximumLikelihood(1e-3)
     state = estimator.init(env.model).replace(counts=np.array([0, 10**6]).reshape(2, 1, 1))
-    theta = float(estimator.likelihood(env.model, state).minimise(state.theta - 30)[0].squeeze())
+    stored, _ = estimator.likelihood(env.model, state).minimise(env.model.pack(np.array([-30.0])))
+    theta = env.model.unpack(stored).item()
     assert_allclose(1e6 / (1 + np.exp(theta)), 1e-3 * theta, rtol=1e-3)
 
 
@@ -74,7 +75,7 @@ def test_an_empty_set_gives_the_ball_point_nearest_to_the_mle():
     state, success = agent.init(model), mj.Trajectory(*map(np.array, ([0, 0], [0], [1], [1.0])))
     for _ in range(30):
         state = agent.update(model, state, success)
-    assert state.estimate.theta > 3
+    assert agent.estimate(model, state) > 3
     assert agent.diagnose(KEY, model, state, model.pack(np.zeros(1)))["empty_share"] == 1
     assert_allclose(agent.plan(KEY, model, state).q, 1 / (1 + np.exp(-0.5)), atol=1e-4)
 
@@ -88,7 +89,27 @@ def test_theory_constants_are_the_papers():
     )
     assert_allclose([likelihood["regularization"], gram["regularization"]], ridge, rtol=1e-6)
     assert_allclose(likelihood["radius"], 6 * np.sqrt(ridge), rtol=1e-6)
-    assert_allclose(gram["radius"], np.sqrt(ridge) / mj.analysis.kappa_bound(env), rtol=1e-5)
+    kappa = mj.analysis.kappa_bound(env)
+    assert_allclose(gram["radius"], np.sqrt(ridge) / kappa + 3 * np.sqrt(ridge / kappa), rtol=1e-5)
+
+
+def test_equation_2_covers_a_large_parameter_of_small_features():
+    features = [[[[0], [0.01]]]]
+    env = mj.envs.from_arrays(features, [[[0, 0]]], [[0]], [100.0], 1, bound=100)
+    played = mj.run(KEY, env, mj.agents.ucrl_mnl(constants="theory"), 500, diagnostics=["covered"])
+    assert played.diagnostics["covered"].all()
+
+
+def test_the_mle_converges_beside_an_outcome_that_costs_9999():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(60, 1, 3, 2))
+    features[0, 0, 1, 0] = 9999
+    chosen = (features[:, 0] @ [-0.5, 1] + rng.gumbel(size=(60, 3))).argmax(1)
+    model = mj.envs.model_from_arrays(features, np.zeros((60, 1, 3)), np.zeros((60, 1)), 1, bound=9)
+    log = mj.logged(model, np.arange(60), np.zeros(60), outcomes=chosen)
+    agent = mj.agents.exp_psrl(regularization=1)
+    found = agent.estimate(model, mj.replay(agent, model, log).state)
+    assert_allclose(found, mj.fit(model, log, regularization=1).theta, rtol=1e-4)
 
 
 def test_a_vanishing_kappa_clips_every_value_and_stays_finite():

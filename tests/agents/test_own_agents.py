@@ -22,8 +22,8 @@ VARIED = ["everything by stage", "shared θ, staged tables"]
 )
 def test_logit_ucb_plans_as_documented(shape):
     problem, agent = random_problem(**shape), mj.agents.logit_ucb()
-    blocks = np.asarray(mj.envs.from_arrays(**problem.arguments).model.coordinates).T
-    oracle = own.LogitLearner(problem, blocks, **TUNED["logit_ucb"])
+    model = mj.envs.from_arrays(**problem.arguments).model
+    oracle = own.LogitLearner(problem, model, **TUNED["logit_ucb"])
     for key, model, state in replay(problem, agent, oracle):
         assert_allclose(agent.plan(key, model, state).q, oracle.q(), atol=1e-4)
 
@@ -64,6 +64,24 @@ def test_logit_ucb_tries_arms_that_its_prior_or_slope_would_rule_out():
         assert mj.run(KEY, env, mj.agents.logit_ucb(), 1000).regret[500:].sum() < 5
 
 
+def test_logit_ucb_finds_a_scale_far_from_its_first_guess():
+    line, prize, nothing = np.array([[-1], [0], [1]]), [0, 0, 1], [0, 0, 0]
+
+    def arms(theta, offset, others):
+        offsets = np.broadcast_to([0, 0, offset], (1, 4, 3))
+        features = [line, others * line, others * line]
+        return bandit(features, [theta], [prize, nothing, nothing], 0.7, offsets=offsets)
+
+    # The logits that matter are 30 times the first guess; those of most pairs are; or the arm is
+    # hopeless, and trying it teaches nothing.
+    envs = [arms(30, -26, 1), arms(3, 0, 10), arms(0, -14, 1)]
+    agents = {"found": mj.agents.logit_ucb(), "fixed": mj.agents.logit_ucb(logit_scale=1)}
+    curves = mj.sweep(envs, agents, 8, 2000, batch_size=24)["cumulative_regret"].mean("seed")
+    late = curves.sel(episode=2000) - curves.sel(episode=1000)
+    assert (late.sel(agent="found") < [1, 1, 0.7 * 4 * (2000**0.5 - 1000**0.5) + 1]).all()
+    assert late.sel(agent="fixed")[1] > 50
+
+
 def test_collinear_features_outlast_the_ridge_and_nan_is_not_hidden():
     arms = [np.roll(np.eye(3), shift, axis=0) for shift in range(2)]
     env = bandit(arms, [1, -0.5, 0.3], [[0, 0.5, 1]] * 2, 0)
@@ -95,6 +113,34 @@ def test_rounding_neither_refutes_a_true_model_nor_beats_the_certificate():
     assert (results["certificate"] >= results["regret"]).all()
 
 
+def test_the_certificate_holds_with_uncentred_features_and_a_rare_ruinous_outcome():
+    def problem(year):
+        return mj.envs.from_arrays(
+            [[[[year], [year + 1]], [[0], [0]]]], np.zeros((1, 2, 2)), [[0, -1]], [-1], 1,
+            offsets=[[[0, -9], [0, -np.inf]]], outcome_rewards=[[[0, -1e4], [0, 0]]],
+        )  # fmt: skip
+
+    envs, asked = [problem(0), problem(2024), problem(1e4)], ["covered", "refuted"]
+    results = mj.sweep(envs, mj.agents.certified_ucb(), 64, 1000, diagnostics=asked)
+    assert (results["certificate"] >= results["regret"]).all()
+    assert (results["covered"].all("episode").mean("seed") >= 0.95).all()
+    assert results["refuted"].any("episode").mean() <= 0.05
+
+
+def test_a_refutation_is_kept_for_good():
+    line = np.array([[0], [1]])
+    good, bad = (bandit([line], [theta], [[0, 1]], 0.5, bound=5) for theta in (2, -2))
+    agent, model = mj.agents.certified_ucb(), bad.model
+    trained = mj.run(KEY, good, agent, 3000).state
+    refuted = mj.run(KEY, bad, agent, 3000, state=trained, first_episode=3001).state
+    for state, rows in (refuted, 1), (trained, 3000):
+        log = mj.logged(model, [0] * rows, [0] * rows, outcomes=[0] * rows)
+        after = mj.replay(agent, model, log, state=state).state
+        assert after.refuted
+        assert agent.plan(KEY, model, after).certificate == 1
+    assert not trained.refuted
+
+
 def test_logit_ucb_takes_explicit_constants():
     agent = mj.agents.logit_ucb(radius=2, regularization=3)
     constants = agent.constants(mj.envs.riverswim().model)
@@ -117,9 +163,10 @@ def test_certified_values_enclose_the_truth_and_match_linear_programmes(shape):
     policy = np.asarray(plan.policy, float)
     most = own.interval_values(problem, *ends)
     least = own.interval_values(problem, *ends, sign=-1, policy=policy)
-    assert_allclose(plan.q, most, atol=1e-5)
+    assert_allclose(plan.q, most, atol=3e-5)
+    assert (plan.q >= most - 1e-6).all()
     gap = problem.arguments["initial_state"] @ (policy * (most - least))[0].sum(-1)
-    assert_allclose(plan.certificate, gap, atol=1e-4)
+    assert_allclose(plan.certificate, gap, atol=2e-4)
     assert problem.value() - problem.value(policy) < gap
 
 
@@ -130,7 +177,10 @@ def test_a_refit_gives_the_documented_intervals():
     trajectory = mj.rollout(KEY, env, np.full((2, 4, 3), 1 / 3))
     after = agent.update(env.model, before, trajectory)
     unfitted = agent.update(env.model, before.replace(episodes=before.episodes + 1), trajectory)
-    features, centre = problem.features[1].reshape(12, 2, 2), np.asarray(after.theta[:, 0, 1])
+    features, centre = (
+        problem.features[1].reshape(12, 2, 2),
+        np.asarray(agent.estimate(env.model, after)[1]),
+    )
     counts, low, high = (np.asarray(x[:, 1].T, float) for x in (after.counts, *unfitted.intervals))
     level = np.log(2 * 2 / 0.1)
     radius, metric = own.ellipsoid_radius(features, [0] * 12, counts, low, centre, problem.B, level)

@@ -26,9 +26,9 @@ def assert_same_plans(problem, agent, oracle):
 
 def test_ucrl_mnl_plus():
     problem = random_problem()
-    assert_same_plans(
-        problem, mj.agents.ucrl_mnl_plus(**ONLINE), peers.PlusLearner(problem, **ONLINE)
-    )
+    oracle = peers.PlusLearner(problem, **ONLINE | {"radius": 0.3})
+    assert_same_plans(problem, mj.agents.ucrl_mnl_plus(**ONLINE | {"radius": 0.3}), oracle)
+    assert (oracle.q() > problem.H).any()
 
 
 @shapes
@@ -43,7 +43,7 @@ def test_implicit_mirror_descent(shape):
 def noise_of(agent, key, model, state):
     """[M, H, d], in the user's order."""
     stored = agent.exploration.noise(key, model, agent.region(model, state))
-    return jax.vmap(model.replace(shared=False).unpack)(stored)
+    return jax.vmap(model.basis.unpack)(stored)
 
 
 RANDOMISED = {
@@ -144,10 +144,19 @@ def test_dirichlet_draws_are_distributions_at_a_tiny_concentration():
     assert_allclose(draws.mean(1), 1 / 3, atol=0.04)
 
 
-@pytest.mark.parametrize("name", ["rrl_mnl", "orrl_mnl", "ucrl_mnl_plus", "psrl"])
-def test_theory_constants_are_refused_where_the_paper_has_none(name):
-    with pytest.raises(ValueError, match=f"the paper of {name} gives no value"):
-        getattr(mj.agents, name)(constants="theory")
+def test_theory_constants_are_refused_where_the_paper_has_none():
+    with pytest.raises(ValueError, match="the paper of psrl gives no value"):
+        mj.agents.psrl(constants="theory")
+
+
+@pytest.mark.parametrize("name", ["rrl_mnl", "orrl_mnl", "ucrl_mnl_plus"])
+def test_the_theory_constants_of_cho_et_al_are_wired_in(name):
+    model = mj.envs.random_mnl(KEY, bound=3).model
+    found = getattr(mj.agents, name)(constants="theory").constants(model, 1000)
+    eta = np.log(4) / 2 + 4
+    expected = (1, 1) if name == "rrl_mnl" else (eta, 96 * eta * 8)
+    assert_allclose([found["step_size"], found["regularization"]], expected, rtol=1e-5)
+    assert found["radius"] > 1000
 
 
 @pytest.mark.parametrize(

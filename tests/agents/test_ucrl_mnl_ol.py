@@ -9,7 +9,7 @@ from tests.oracles.online import OnlineLearner
 from tests.oracles.problem import SHAPES, random_problem
 
 KEY = jax.random.key(0)
-CONSTANTS = {"radius": 0.15, "step_size": 1.7, "regularization": 0.8}
+CONSTANTS = {"radius": 0.1, "step_size": 1.7, "regularization": 0.8}
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -12,7 +12,7 @@ def test_random_mnl_is_as_documented():
     env = mj.envs.random_mnl(KEY, states=6, actions=200, outcomes=5)
     assert env.theta.shape == (10, 8)
     assert_allclose(np.linalg.norm(env.theta, axis=-1), 3, rtol=1e-5)
-    assert_allclose(np.linalg.norm(env.model.features, axis=1), 1, rtol=1e-5)
+    assert_allclose(np.linalg.norm(env.model.as_written()["features"], axis=-1), 1, rtol=1e-5)
     successors = np.sort(env.model.successors[:, 0], axis=0)
     assert (np.diff(successors, axis=0) > 0).all()
     assert_allclose(np.bincount(successors.ravel()), 1000, rtol=0.06)

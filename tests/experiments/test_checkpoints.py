@@ -123,8 +123,9 @@ def test_any_state_resumes_bit_for_bit_after_an_error(tmp_path, monkeypatch):
     xr.testing.assert_identical(sweep(tmp_path, agents=agents), whole)
 
 
+PAYOFFS = ENVS[1].model.payoffs
 NUDGED = ENVS[1].replace(
-    model=ENVS[1].model.replace(rewards=ENVS[1].model.rewards.at[0, 3].add(1e-4))
+    model=ENVS[1].model.replace(payoffs=PAYOFFS.replace(own=PAYOFFS.own.at[0, 3].add(1e-4)))
 )
 
 

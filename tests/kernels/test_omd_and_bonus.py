@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from mnljax import kernels
 from mnljax.kernels.omd import Iterate, Observation, mirror_step
+from mnljax.kernels.projection import Ball
 from tests.kernels.test_likelihood import case, seeds
 from tests.kernels.test_projection import random_metric
 from tests.oracles import online
@@ -87,7 +88,7 @@ def test_float32_sums_keep_growing_late_in_a_run():
     """Each increment is far under one rounding unit of its sum."""
     seen = Observation(jnp.int32(0), jnp.array([[0.0], [1.0]]), jnp.zeros(2), jnp.int32(1))
     start = Iterate.at(jnp.ones((1, 1)), jnp.full((1, 1, 1), 2.0**25))
-    end = jax.lax.fori_loop(0, 10_000, lambda _, it: mirror_step(it, seen, 1.0, 5.0), start)
+    end = jax.lax.fori_loop(0, 10_000, lambda _, it: mirror_step(it, seen, 1.0, Ball(5.0)), start)
     p = softmax([0, 1])[1]
     assert_allclose(end.hessian - start.hessian, 10_000 * p * (1 - p), rtol=5e-3)
     assert_allclose(end.theta - start.theta, 10_000 * (1 - p) / 2**25, rtol=5e-3)

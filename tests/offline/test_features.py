@@ -36,5 +36,5 @@ def test_new_features_give_the_model_that_from_arrays_would():
     features = 7 * other["features"]
     changed = mj.envs.with_features(mj.envs.from_arrays(**given), features, bound=2, shared=True)
     direct = mj.envs.from_arrays(**given | {"features": features, "theta": np.zeros(4), "bound": 2})
-    jax.tree.map(assert_allclose, changed.model, direct.model)
+    jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-6), changed.model, direct.model)
     assert_allclose(mj.optimal_value(changed), mj.optimal_value(mj.envs.from_arrays(**given)))

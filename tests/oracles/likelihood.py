@@ -51,8 +51,8 @@ class LikelihoodLearner:
         def backup(h, s, a, values):
             gram = self.ridge / self.kappa * np.eye(mdp.d)
             for phi, _, _ in self.history[mdp.owner(h)]:
-                gram += (phi - phi[0]).T @ (phi - phi[0])
-            widest = norms(mdp.phi(h, s, a) - mdp.phi(h, s, a)[0], gram).max()
+                gram += phi.T @ phi
+            widest = norms(mdp.phi(h, s, a), gram).max()
             return mdp.p(h, s, a, estimates[h]) @ values + 2 * mdp.H * self.radius * widest
 
         return mdp.backward(backup)

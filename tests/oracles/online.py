@@ -31,7 +31,7 @@ def taylor_bonus(p, phi, matrix, radius, horizon, weight=2.5):
 
 
 class OnlineLearner:
-    limits = 0, None
+    limits, clips_q = (0, None), True
 
     def __init__(self, problem, *, radius, step_size, regularization):
         self.problem, self.radius, self.step_size = problem, radius, step_size
@@ -61,4 +61,4 @@ class OnlineLearner:
             p = self.problem.p(h, s, a, self.theta[i])
             return p @ values + self.bonus(h, s, a, p, self.matrix[i])
 
-        return self.problem.backward(backup, self.limits)
+        return self.problem.backward(backup, self.limits, clips_q=self.clips_q)

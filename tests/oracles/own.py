@@ -2,32 +2,53 @@
 
 import numpy as np
 from scipy.optimize import linprog
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from tests.oracles.online import OnlineLearner, hessian, norms
 
 
 class LogitLearner(OnlineLearner):
-    def __init__(self, problem, blocks, radius, logit_scale):
+    """Its prior's shape and its blocks' axes are the model's, which other tests hold to account."""
+
+    def __init__(self, problem, model, radius, logit_scale):
         super().__init__(problem, radius=radius, step_size=1, regularization=1)
-        problem.B, self.episode, self.blocks = np.inf, 1, blocks
-        cells = list(np.ndindex(problem.H, problem.S, problem.A))
-        for i in set(map(problem.owner, range(problem.H))):
-            spread = np.array([problem.phi(*x).var(0) for x in cells if problem.owner(x[0]) == i])
-            used = spread > 1e-20
-            load = (spread * used.sum(axis=1, keepdims=True)).sum(axis=0) / used.sum(axis=0).clip(1)
-            load = np.where(load > 1e-20, load, 1)
-            typical = np.quantile((spread / load)[used.any(axis=1)].sum(1), 0.5, method="lower")
-            self.matrix[i] = np.diag(load) * min(4 * typical, 1) / logit_scale**2
-        self.prior = self.matrix.copy()
+        problem.B, self.episode = np.inf, 1
+        self.blocks = np.asarray(model.basis.coordinates).T
+        self.axes, spread = (
+            np.asarray(model.basis.dense(x), float) for x in (model.basis.axes, model.spread)
+        )
+        duals = np.linalg.inv(self.axes)
+        self.prior = duals.T @ spread @ duals / logit_scale**2
+        self.matrix[:] = self.prior
 
     def update(self, trajectory):
-        super().update(trajectory)
+        mdp, owners = self.problem, sorted({self.problem.owner(h) for h in range(self.problem.H)})
+        covariance = np.linalg.inv(self.matrix)
+        size = sum(self.theta[i] @ self.prior @ self.theta[i] for i in owners)
+        determined = sum(mdp.d - np.trace(covariance[i] @ self.prior) for i in owners)
+        ratio = np.clip((2 + size) / (2 + determined), 1, 1.2)
+        released = self.prior * (1 - 1 / ratio)
+        self.theta += (covariance @ released @ self.theta[..., None])[..., 0]
+        self.matrix, self.prior = self.matrix - released, self.prior - released
+        start = self.theta.copy()
+        for h, s, a, u in mdp.steps(trajectory):
+            i, offsets = mdp.owner(h), mdp.offsets[h, s, a][mdp.mask[h, s, a]]
+            p = mdp.p(h, s, a, start[i])
+            phi = mdp.phi(h, s, a) - p @ mdp.phi(h, s, a)
+            variances = np.sum(phi @ covariance[i] * phi, axis=-1)
+            share = (1 + np.pi / 8 * np.maximum(variances - 2, 0)) ** -0.5
+            phi, offsets = share[:, None] * phi, share * (offsets - p @ offsets)
+            p = softmax(phi @ self.theta[i] + offsets)
+            self.theta[i] -= np.linalg.solve(self.matrix[i] + hessian(p, phi), p @ phi - phi[u])
+            p = softmax(phi @ self.theta[i] + offsets)
+            self.matrix[i] += min(10 * len(p) * p[u], 1) * hessian(p, phi)
         self.episode += 1
 
     def q(self):
         mdp = self.problem
-        fading = np.zeros((mdp.H, mdp.S, mdp.A))
+        fading, outcomes = np.zeros((mdp.H, mdp.S, mdp.A)), mdp.mask.sum(-1)
+        share = mdp.A * (outcomes[outcomes > 1] - 1).mean() / mdp.d
+        uses = np.clip(mdp.shared * mdp.H * share, 1, mdp.H)
 
         def backup(h, s, a, values):
             i, span = mdp.owner(h), np.ptp(values)
@@ -41,19 +62,20 @@ class LogitLearner(OnlineLearner):
             curvature = (centred.T * weights) @ centred / scale
             curvature -= (1 - 2 * mean) * np.outer(slope, slope)
             samples = p @ (share - mean) ** 2 / error**2
-            uses = np.clip(mdp.shared * mdp.H * mdp.A / len(self.blocks), 1, mdp.H)
-            radius = (
-                self.radius**2 + np.log(uses * (1 + self.episode / 3 / samples) ** 0.5)
-            ) ** 0.5
+            k = self.episode
+            squared = self.radius**2 + np.log(uses * (1 + k / 3 / samples) ** 0.5)
             block = next(x for x in self.blocks if np.isin(np.flatnonzero(slope), x).all())
-            root = np.linalg.cholesky(self.matrix[i][np.ix_(block, block)])
-            axis = np.linalg.inv(root)[self.episode % len(block)]
-            bend = axis @ curvature[np.ix_(block, block)] @ axis
-            whitener = np.linalg.inv(root)
-            untried = whitener**2 @ np.diag(self.prior[i])[block]
-            from_prior = untried @ (whitener @ (weights @ centred)[block]) ** 2 / error**2
-            radius = (radius**2 + 2 * self.episode * max(from_prior - 0.6, 0)) ** 0.5
-            raised = expit(logit(mean) + max(radius * error / scale, radius**2 / 2 * bend))
+            axes = self.axes[:, block]
+            root = np.linalg.cholesky(axes.T @ self.matrix[i] @ axes)
+            axis = axes @ np.linalg.inv(root)[k % len(block)]
+            step = np.linalg.solve(self.matrix[i], slope)
+            due = int(4 * k**0.5) > int(4 * (k - 1) ** 0.5)
+            untested = due * 2 * k * max(step @ self.prior @ step / (step @ slope) - 0.6, 0)
+            variance = step @ slope
+            first = (squared * variance + untested * np.clip(1, variance, 1e4 * variance)) ** 0.5
+            raised = expit(
+                logit(mean) + max(first, (squared + untested) / 2 * axis @ curvature @ axis)
+            )
             fading[h, s, a] = span * (raised - mean) * (1 - (samples / (samples + 1)) ** 0.5)
             return values.min() + span * raised
 

@@ -6,6 +6,8 @@ from tests.oracles.online import OnlineLearner, norms, project, taylor_bonus
 
 
 class PlusLearner(OnlineLearner):
+    clips_q = False
+
     def bonus(self, h, s, a, p, matrix):
         return taylor_bonus(p, self.problem.phi(h, s, a), matrix, self.radius, self.problem.H, 3)
 
@@ -30,13 +32,13 @@ class RrlLearner(OnlineLearner):
 
     def step(self, i, h, s, a, u):
         mdp = self.problem
-        phi, p = mdp.phi(h, s, a) - mdp.phi(h, s, a)[0], mdp.p(h, s, a, self.theta[i])
+        phi, p = mdp.phi(h, s, a), mdp.p(h, s, a, self.theta[i])
         self.matrix[i] += self.kappa / 2 * phi.T @ phi
         moved = self.theta[i] - np.linalg.solve(self.matrix[i], p @ phi - phi[u])
         self.theta[i] = project(moved, self.matrix[i], mdp.B)
 
     def bonus(self, h, s, a, p, matrix):
-        phi = self.problem.phi(h, s, a) - self.problem.phi(h, s, a)[0]
+        phi = self.problem.phi(h, s, a)
         return (self.noise[:, h] @ phi[norms(phi, matrix).argmax()]).max()
 
 
@@ -118,7 +120,9 @@ class VtrLearner(CountingLearner):
         mdp = self.problem
         grams = (self.gram(h, s, a) / self.ridge for s, a in np.ndindex(mdp.S, mdp.A))
         log_det = sum(np.linalg.slogdet(gram)[1] for gram in grams)
-        noise = mdp.H / 2 * np.sqrt(2 * np.log((1 if self.pooled else mdp.H) / 0.05) + log_det)
+        noise = (
+            (mdp.H - h) / 2 * np.sqrt(2 * np.log((1 if self.pooled else mdp.H) / 0.05) + log_det)
+        )
         return np.sqrt(self.ridge * mdp.S * mdp.A) + noise
 
     def q(self):
@@ -136,4 +140,4 @@ class VtrLearner(CountingLearner):
             gram = self.gram(h, s, a)
             return x @ np.linalg.solve(gram, target) + self.beta(h) * norms(x[None], gram)[0]
 
-        return self.problem.backward(backup)
+        return self.problem.backward(backup, by_stage=True)

@@ -29,7 +29,9 @@ class Problem:
         return 0 if self.shared else h
 
     def phi(self, h, s, a):
-        return self.features[h, s, a][self.mask[h, s, a]]
+        """Appendix B: unless an outcome has φ = 0, the first one's is taken off."""
+        phi = self.features[h, s, a][self.mask[h, s, a]]
+        return phi - phi[0] * phi.any(axis=-1).all()
 
     def p(self, h, s, a, theta):
         return softmax(self.phi(h, s, a) @ theta + self.offsets[h, s, a][self.mask[h, s, a]])
@@ -43,7 +45,7 @@ class Problem:
             assert self.mask[h, s, a, u]
             yield h, s, a, self.mask[h, s, a, :u].sum()
 
-    def backward(self, backup, limits=(0, None), policy=None):
+    def backward(self, backup, limits=(0, None), policy=None, by_stage=False, clips_q=True):
         """Q [H, S, A] for Q = r + backup(h, s, a, the outcomes' values); a limit of None is H."""
         q, v = np.zeros((self.H, self.S, self.A)), np.zeros(self.S)
         for h in reversed(range(self.H)):
@@ -51,8 +53,9 @@ class Problem:
                 exists = self.mask[h, s, a]
                 values = self.outcome_rewards[h, s, a][exists] + v[self.successors[h, s, a][exists]]
                 q[h, s, a] = self.rewards[h, s, a] + backup(h, s, a, values)
-            q[h] = q[h].clip(limits[0], limits[1] or self.H)
-            v = q[h].max(-1) if policy is None else (policy[h] * q[h]).sum(-1)
+            clipped = q[h].clip(limits[0], limits[1] or self.H - h * by_stage)
+            q[h] = clipped if clips_q else q[h]
+            v = clipped.max(-1) if policy is None else (policy[h] * clipped).sum(-1)
         return q
 
     def value(self, policy=None):

@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 import mnljax as mj
 from mnljax.conformance import REWRITINGS, Written
-from mnljax.simulation import dynamics_of
+from mnljax.envs import dynamics_of
 
 
 def random_written(seed, S=4, A=3, U=3, d=3, H=5, shared=True, staged=False):
@@ -95,4 +95,6 @@ def awkward(seed, kind, S=10, A=4, U=3, d=6, H=6):
     else:
         features *= 1 + rng.pareto(1, (1, S, A, 1, 1))
     rewards, zeros = np.repeat(rng.random((1, S, 1)) ** 4, A, axis=2), np.zeros(shape)
-    return Written(features, rng.integers(S, size=shape), zeros, rewards, zeros, theta, np.eye(S)[0], H)
+    return Written(
+        features, rng.integers(S, size=shape), zeros, rewards, zeros, theta, np.eye(S)[0], H
+    )

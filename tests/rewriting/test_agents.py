@@ -86,7 +86,10 @@ def test_a_coordinate_that_all_of_a_pairs_outcomes_share():
     first = written.random_written(0)
     common = np.linspace(0.7, 0, 3)[:, None, None] * np.ones_like(first.features[..., :1])
     features, theta = np.concatenate([first.features, common], -1), np.append(first.theta, 5)
-    problems, agent = (first, first._replace(features=features, theta=theta)), mj.agents.ucrl_mnl_ol()
+    problems, agent = (
+        (first, first._replace(features=features, theta=theta)),
+        mj.agents.ucrl_mnl_ol(),
+    )
     envs = [problem._replace(slack=100).env() for problem in problems]
     assert_allclose(*(mj.run(KEY, env, agent, 40).regret for env in envs), atol=1e-5)
 
@@ -130,10 +133,14 @@ def test_travel_modes_as_they_come(name):
     columns = np.eye(4)[table["mode"].astype(int) - 1][:, :3], table[["invc", "invt", "ttme"]]
     features = np.hstack(columns).reshape(210, 1, 4, 6)
     chosen = table.choice.to_numpy().reshape(210, 4).argmax(1)
-    model = mj.envs.model_from_arrays(features, np.zeros((210, 1, 4)), np.zeros((210, 1)), 1, bound=20)
+    model = mj.envs.model_from_arrays(
+        features, np.zeros((210, 1, 4)), np.zeros((210, 1)), 1, bound=20
+    )
     log = mj.logged(model, np.arange(210), np.zeros(210), outcomes=chosen)
     agent = mj.warm_start(EVERY_AGENT[name](), model, log)
-    logits = jax.nn.log_softmax(features[:, 0] @ np.asarray(agent.estimate(model, agent.init(model))))
+    logits = jax.nn.log_softmax(
+        features[:, 0] @ np.asarray(agent.estimate(model, agent.init(model)))
+    )
     assert logits[np.arange(210), chosen].sum() > -196  # the maximum is −192.9
 
 
@@ -155,7 +162,9 @@ class InUserUnits(mj.agents.Agent):
 def test_check_agent_rewrites_problems_for_a_users_agent():
     env = mj.envs.from_tabular(np.ones((1, 2, 1)), [[0, 1]], 7)
     mj.check_agent(InUserUnits(), env, rewritten=["another order", "forbidden action"])
-    with pytest.raises(AssertionError, match="with shifted rewards, its mean regret goes from 0 to"):
+    with pytest.raises(
+        AssertionError, match="with shifted rewards, its mean regret goes from 0 to"
+    ):
         mj.check_agent(InUserUnits(), env, rewritten="shifted rewards")
     with pytest.raises(ValueError, match="did you mean 'scaled rewards'"):
         mj.check_agent(InUserUnits(), env, rewritten=["scale rewards"])

@@ -55,7 +55,9 @@ def from_tabular(problem, table):
 
 
 def from_factored(problem, table):
-    return mj.envs.from_factored([table], [[0]], problem.rewards[0], 5, initial_state=problem.initial)
+    return mj.envs.from_factored(
+        [table], [[0]], problem.rewards[0], 5, initial_state=problem.initial
+    )
 
 
 def flattened(problem, table):
@@ -169,7 +171,11 @@ def test_two_penalised_actions(penalty):
     rng = np.random.default_rng(0)
     table, rewards = rng.dirichlet(np.ones(4), (4, 3)), rng.random((4, 3))
     rewards[0, 2] = rewards[3, 1] = -penalty
-    env, agent, key = mj.envs.from_tabular(table, rewards, 20), mj.agents.logit_ucb(), jax.random.key(0)
+    env, agent, key = (
+        mj.envs.from_tabular(table, rewards, 20),
+        mj.agents.logit_ucb(),
+        jax.random.key(0),
+    )
     assert_allclose(mj.optimal_value(env), 11.093627, rtol=1e-6)
     played, problem = mj.run(key, env, agent, 300), Written.of(env)
     policy = agent.plan(key, env.model, agent.init(env.model)).policy
@@ -200,7 +206,9 @@ def test_a_long_horizon_beside_a_state_that_pays_nothing(absorbing):
     table = np.zeros((2, 3, 2))
     table[0, :2, 0] = table[0, 2, 1] = table[1, :, int(absorbing)] = 1
     gap = 1e-3 if absorbing else 2e-5
-    env = mj.envs.from_tabular(table, [[0.9, 0.9 - gap, 0], [0, 0, 0]], 3000, initial_state=[0.5, 0.5])
+    env = mj.envs.from_tabular(
+        table, [[0.9, 0.9 - gap, 0], [0, 0, 0]], 3000, initial_state=[0.5, 0.5]
+    )
     assert (mj.optimal_policy(env)[:, 0, 0] == 1).all()
     assert not mj.run(jax.random.key(0), env, mj.agents.logit_ucb(), 2).regret.any()
 
