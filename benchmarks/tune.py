@@ -4,9 +4,9 @@ Every agent gets three rounds of six settings. The first spans a hundredfold ran
 constant; the others look around the best so far, also along a second constant if it has one.
 
 A default learns on the most instances; then learns on the most with a margin, where the second
-half adds under half of the first half's regret; then has the lowest geometric mean of regret. In a second
-search only that mean counts, the needles count as one instance, as in the suite, and the setting is
-saved for the leaderboard.
+half adds under half of the first half's regret; then has the lowest geometric mean of regret. In a
+second search only that mean counts, the needles count as one instance, as in the suite, and the
+setting is saved for the leaderboard.
 
 The instances differ from the suite's in size and key. Three slow agents run only when named.
 Two of them get smaller instances: UCRL-MNL-LL, with fewer seeds, and Exp-UCRL, with a search of 16

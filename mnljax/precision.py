@@ -54,7 +54,7 @@ def on_device(tree: Any) -> Any:
         if is_traced(leaf):
             return leaf
         array = np.asarray(leaf)
-        dtype = {"f": jnp.result_type(float), "b": bool}.get(array.dtype.kind, np.int32)
+        dtype: Any = {"f": jnp.result_type(float), "b": bool}.get(array.dtype.kind, np.int32)
         return jax.device_put(array.astype(dtype, order="C"))
 
     with jax.core.eval_context():

@@ -47,7 +47,7 @@ class ExponentialFamilyAgent(Resumable):
         if self.penalty is not None:
             family.require_size(self.penalty.matrix, model)
 
-    def laid_out(self, model: Model, state: Any) -> Model:
+    def laid_out(self, model: Model, state: Any) -> Any:
         full = self.penalty is not None and self.penalty.matrix.ndim == 2 + model.batch_rank
         if full and isinstance(model, LogitModel) and model.parameter_shape[1] > 1:
             return across_runs(model.as_one_block, model.batch_rank)()

@@ -24,7 +24,7 @@ class OnlineEstimate(Stamped):
     iterate: Iterate  # its last axis is T, one estimate per stage or one for all
     episodes: Array  # how many have been seen
     prior: Array | None = None  # [b, b, G, 1], the prior's precision, in a `LaplaceFilter`
-    # Whether the iterate's matrix sums φφᵀ and not Hessians. No agent may mistake one for the other.
+    # Whether the iterate's matrix sums φφᵀ and not Hessians, so that no agent mistakes it.
     is_gram: bool = struct.field(pytree_node=False, default=False)
 
     @property

@@ -1,7 +1,7 @@
 """The penalised MLE of Chowdhury et al. (2021), which minimises −Σ log P_θ + (η/2)‖θ‖²_𝔸.
 
-A given η and 𝔸 are in the user's units. Both estimators give the divergence D around their estimate, and
-the bound on log C that Theorem 1's radius needs.
+A given η and 𝔸 are in the user's units. Both estimators give the divergence D around their
+estimate, and the bound on log C that Theorem 1's radius needs.
 """
 
 from typing import Any

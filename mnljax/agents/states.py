@@ -60,7 +60,7 @@ class Stamped(Node):
 
 
 class CountedEstimate(Stamped):
-    """Outcome counts say nothing about θ once the features that they were counted under are gone."""
+    """Outcome counts tell of θ only beside the features that they were counted under."""
 
     theta: Array  # [b, G, T]
     counts: Array  # [U, T, N], integers
@@ -85,7 +85,7 @@ def _stamp(state: Any) -> Stamp | None:
 
 
 class Resumable(Agent):
-    """An agent that checks each state, and carries it over from the model that it is stamped with."""
+    """An agent that checks each state, and carries it over from the model of its stamp."""
 
     reads_features: ClassVar = True
 

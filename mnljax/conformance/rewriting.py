@@ -35,10 +35,10 @@ class Written(NamedTuple):
             raise ValueError("only a finite environment with its true θ can be rewritten")
         tables, theta = env.model.as_written(), np.asarray(env.theta, float)
         stages = max(map(len, tables.values()))
-        tables = {name: np.repeat(x, stages // len(x), axis=0) for name, x in tables.items()}
+        staged: Any = {name: np.repeat(x, stages // len(x), axis=0) for name, x in tables.items()}
         initial, norm = np.asarray(env.model.initial, float), _largest_norm(theta)
         slack = max(float(env.bound) / norm, 1) if norm else 1
-        return cls(**tables, theta=theta, initial=initial, horizon=env.model.horizon, slack=slack)
+        return cls(**staged, theta=theta, initial=initial, horizon=env.model.horizon, slack=slack)
 
     def env(self) -> envs.FiniteEnv:
         features, successors, offsets, rewards, paid = (
@@ -57,7 +57,7 @@ class Written(NamedTuple):
         )
 
     def with_tables(self, change: Callable[[np.ndarray], np.ndarray]) -> "Written":
-        return self._replace(**dict(zip(self._fields, map(change, self[:5]), strict=False)))
+        return self._make((*map(change, self[:5]), *self[5:]))
 
     def with_copy(self, axis: int, rng: Generator) -> "Written":
         """One more state, action or outcome, last along `axis`, that is a copy of another."""
@@ -140,7 +140,7 @@ def masked_outcome(problem: Written, rng: Generator) -> Written:
 def another_order(problem: Written, rng: Generator) -> Written:
     """States, actions and outcomes, each shuffled."""
     orders = [rng.permutation(size) for size in problem.offsets.shape[1:]]
-    problem = problem.with_tables(lambda x: x[:, *np.ix_(*orders[: x.ndim - 1])])
+    problem = problem.with_tables(lambda x: x[np.ix_(range(len(x)), *orders[: x.ndim - 1])])
     successors = np.argsort(orders[0])[problem.successors]
     return problem._replace(successors=successors, initial=problem.initial[orders[0]])
 

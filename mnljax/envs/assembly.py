@@ -83,7 +83,7 @@ def initial_distribution(initial_state: Any, states: int) -> Any:
 def feature_fields(
     blocks: BlockFeatures, mask: Any, offsets: Any, bound: Any, dim: int
 ) -> dict[str, Any]:
-    """The fields of a model that follow from its features. `mask` and `offsets` are [T, S, A, U]."""
+    """The fields that follow from a model's features. `mask` and `offsets` are [T, S, A, U]."""
     fields = _feature_fields(blocks, mask, blocks.coordinates < dim)
     return fields | {
         "basis": Basis(**fields["basis"], dim=dim),

@@ -71,7 +71,7 @@ def by_pair(table: Any) -> Any:
 
 
 def payoffs(tables: Tables, initial: Any, horizon: int, reached: Any = None) -> Payoffs:
-    """`reached` is [H, S], the states that can occur at each stage, if there are no `successors`."""
+    """Without `successors`, [H, S] `reached` says which states can occur at each stage."""
     return _payoffs(tables._replace(offsets=None), initial > 0, np.arange(horizon), reached)
 
 

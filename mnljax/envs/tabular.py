@@ -37,9 +37,9 @@ def from_tabular(
     states, actions = transitions.shape[-3:-1]
     rewards = checked_rewards(rewards, available, (states, actions), horizon)
     used = in_use(rewards, transitions.ndim == 4)[..., None]
-    staying = np.eye(states)[:, None] if not used.all() else 0
-    xp = validation.array_module(transitions)
-    transitions = xp.where(used if transitions.ndim == 4 else used[0], transitions, staying)
+    if not used.all():  # a row that is never read becomes a self-loop
+        used, xp = used if transitions.ndim == 4 else used[0], validation.array_module(transitions)
+        transitions = xp.where(used, transitions, np.eye(states)[:, None])
     validation.require_distributions("transitions", transitions)
 
     traced = validation.is_traced(transitions)

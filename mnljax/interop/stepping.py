@@ -38,7 +38,7 @@ class Stepper(Node):
         info = {"outcome": outcome} if self.finite else {}
         return following, reward, info | self.mask(stage + 1, following)
 
-    def mask(self, stage: Any, state: Array) -> dict[str, Array]:
+    def mask(self, stage: Any, state: Any) -> dict[str, Array]:
         """The `info` that says which actions are allowed next, if some are ever forbidden."""
         if not self.forbids:
             return {}

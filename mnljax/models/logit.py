@@ -238,7 +238,7 @@ class LogitModel(Node):
         return self.replace(features=features, origins=self.origins + shift)
 
     def in_units(self, standard: Any = True) -> Self:
-        """With the sensible rewards filling [0, 1] if `standard`, or else as the papers have them."""
+        """With the sensible rewards filling [0, 1] if `standard`, or else in the papers' units."""
         return self.replace(payoffs=self.payoffs.in_units(standard))
 
     def per_pair(self, blocks: Array) -> Array:

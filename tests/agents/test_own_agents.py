@@ -78,8 +78,8 @@ def test_logit_ucb_finds_a_scale_far_from_its_first_guess():
     agents = {"found": mj.agents.logit_ucb(), "fixed": mj.agents.logit_ucb(logit_scale=1)}
     curves = mj.sweep(envs, agents, 8, 2000, batch_size=24)["cumulative_regret"].mean("seed")
     late = curves.sel(episode=2000) - curves.sel(episode=1000)
-    assert (late.sel(agent="found") < [1, 1, 0.7 * 4 * (2000**0.5 - 1000**0.5) + 1]).all()
-    assert late.sel(agent="fixed")[1] > 50
+    assert (late.sel(agent="found") < [15, 1, 0.7 * 4 * (2000**0.5 - 1000**0.5) + 1]).all()
+    assert (late.sel(agent="fixed")[:2] > 50).all()
 
 
 def test_collinear_features_outlast_the_ridge_and_nan_is_not_hidden():

@@ -44,7 +44,7 @@ def test_every_way_to_say_it(given):
 
 def test_actions_may_be_forbidden_at_some_stages_only():
     allowed = np.ones((5, 4, 3), bool)
-    allowed[::2] = REWARDS < REWARDS.max(-1, keepdims=True)
+    allowed[::2] = REWARDS.max(-1, keepdims=True) > REWARDS
     env = mj.envs.from_tabular(TABLE, REWARDS, 5, available=allowed)
     assert_allclose(mj.optimal_value(env), best_value(allowed), rtol=1e-6)
     assert env.model.count_shape[1] == 1

@@ -240,3 +240,17 @@ def test_pure_feedback_leaves_only_its_own_columns_undetermined():
     assert_allclose(
         found.log_likelihood, multivariate_normal(cov=noise).logpdf(residuals).sum(), rtol=1e-6
     )
+
+
+def test_one_unchosen_option_that_costs_a_billion_is_as_if_it_were_masked():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(600, 1, 3, 2))
+    chosen = (features[:, 0] @ [-0.5, 1] + rng.gumbel(size=(600, 3))).argmax(1)
+    mask = np.ones((600, 1, 3), bool)
+    features[0, 0, chosen[0] - 1, 0], mask[0, 0, chosen[0] - 1] = 1e9, False
+    models = (
+        mj.envs.model_from_arrays(features, 0 * mask, np.zeros((600, 1)), 1, bound=9, mask=own)
+        for own in (None, mask)
+    )
+    fits = [mj.fit(x, mj.logged(x, np.arange(600), np.zeros(600), outcomes=chosen)) for x in models]
+    assert_allclose(fits[0][:2], fits[1][:2], rtol=1e-5)
