@@ -1,13 +1,14 @@
 """Every finite-state agent on the suite: python -m benchmarks.leaderboard [AGENT ...]
 
 Each plays the setting that `python -m benchmarks.tune` chose on other instances, and
-also its defaults.
+also its defaults. Finished runs are kept in results/leaderboard, so agents may be played in parts.
 """
 
 import json
 import sys
 from collections import ChainMap
 from multiprocessing import get_context
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -17,9 +18,11 @@ import mnljax as mj
 from benchmarks.contestants import COSTLY, EPISODES, LEAST_REGRET, with_defaults
 from benchmarks.reporting import cell, interval, print_setup, print_table
 from mnljax.analysis.summary import mean_interval
+from mnljax.tiling import cores
 
 BASELINE = "logit_ucb, default"
-SEEDS, FEWER_SEEDS = 128, {COSTLY: 4, "exp_ucrl": 4, "exp_psrl": 16, "psrl": 32}
+FOLDER = Path("results", "leaderboard")
+SEEDS, FEWER_SEEDS = 128, {COSTLY: 8, "exp_ucrl": 16, "exp_psrl": 16, "psrl": 32}
 
 
 def contestants(name: str) -> dict[str, mj.agents.Agent]:
@@ -33,7 +36,8 @@ def contestants(name: str) -> dict[str, mj.agents.Agent]:
 def play(name: str) -> dict[str, xr.DataArray]:
     """Each setting's final regret, by instance and seed."""
     envs, seeds = mj.envs.suite(jax.random.key(0)), FEWER_SEEDS.get(name, SEEDS)
-    results = mj.sweep(envs, contestants(name), seeds, EPISODES, digits=1, progress=False)
+    options = {"digits": 1, "out": FOLDER / name, "progress": False}
+    results = mj.sweep(envs, contestants(name), seeds, EPISODES, **options)
     return {one.agent.item(): one for one in results["cumulative_regret"].isel(episode=-1)}
 
 
@@ -53,7 +57,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or [*FEWER_SEEDS, *json.loads(LEAST_REGRET.read_text()), *untuned]
     print_setup()
     # Much of the time goes into compiling, which one process does on one core.
-    with get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+    with get_context("spawn").Pool(cores(), maxtasksperchild=1) as pool:
         played = pool.map(play, dict.fromkeys([*names, "logit_ucb"]), chunksize=1)
     finals, rng = dict(ChainMap(*played)), np.random.default_rng(0)
     means = {label: geometric_mean(final.values, rng) for label, final in finals.items()}

@@ -51,7 +51,11 @@ def methods(kind: type) -> Iterator[str]:
     for name, member in vars(kind).items():
         function = getattr(member, "fget", member)
         if name[0] != "_" and name != "replace" and inspect.isfunction(inspect.unwrap(function)):
-            called = "" if isinstance(member, property) else signature(function)
+            called = (
+                ""
+                if isinstance(member, property)
+                else signature(getattr(function, "__func__", function))
+            )
             if function.__doc__:
                 yield f"- `{name}{called}`: {' '.join(function.__doc__.split())}"
 

@@ -61,6 +61,13 @@ def on_device(tree: Any) -> Any:
         return jax.tree.map(stored, tree)
 
 
+def in_two_parts(value: Any) -> tuple[Any, Any]:
+    """The value rounded to the precision in use, and what that leaves out, rounded too."""
+    dtype = jnp.result_type(float)
+    rounded = value.astype(dtype).astype(value.dtype)
+    return rounded, (value - rounded).astype(dtype).astype(value.dtype)
+
+
 def constant(value: Any) -> Any:
     """`stop_gradient`, which leaves NumPy arrays on the host."""
     return jax.lax.stop_gradient(value) if is_traced(value) else value

@@ -119,7 +119,12 @@ class AnytimeIntervals(Node):
         return state.replace(theta=theta / lengths, intervals=intervals, refuted=refuted)
 
     def intervals(self, model: FiniteModel, state: IntervalEstimate) -> Intervals:
-        return state.intervals
+        """Under `jit`, a state that `check_state` would refuse rules out nothing."""
+        premises = zip(state.premises, (self.delta, model.bound), strict=True)
+        delta, bound = (jnp.isclose(*pair, rtol=validation.ROUNDING, atol=0) for pair in premises)
+        return choose(
+            delta & bound, state.intervals, Intervals(jnp.zeros(()), model.mask.astype(float))
+        )
 
     def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
         return {"delta": jnp.asarray(self.delta, float), "refit": jnp.asarray(self.refit, float)}

@@ -109,12 +109,14 @@ class Resumable(Agent):
     def checked_state(self, model: Any, state: Any) -> Any:
         if (stamp := _stamp(state)) is None or not isinstance(model, LogitModel):
             return state
-        self._require_dim(model, stamp)
+        self._require_same_theta(model, stamp)
+        if not self.reads_features:
+            return state
         if getattr(state, "reads_counts", False):
             if not is_traced(stamp, model.signature) and not stamp.same_probabilities(model):
                 raise ValueError(
-                    "state holds counts of outcomes under other features or offsets, which this "
-                    "agent would misread; start afresh, or use an online agent such as logit_ucb"
+                    "state holds counts of outcomes under other features, offsets or forbidden "
+                    "actions, which this agent would misread; start afresh, or use an online agent"
                 )
             return state
         old, new = stamp.basis.coordinates, model.basis.coordinates
@@ -139,6 +141,7 @@ class Resumable(Agent):
             state = choose(stamp.same_basis(own.basis), state, moved)
             # What `checked_state` refuses cannot be raised on traced values, but must not pass.
             valid = jnp.array_equal(stamp.basis.coordinates, own.basis.coordinates)
+            valid &= stamp.basis.naming == own.basis.naming
             valid &= alike | (not getattr(state, "reads_counts", False))
             state = jax.tree.map(
                 lambda x: jnp.where(valid, x, jnp.nan) if x.dtype.kind == "f" else x, state
@@ -155,7 +158,7 @@ class Resumable(Agent):
         if (stamp := _stamp(state)) is None or not hasattr(state, "theta"):
             self._require_form(model, state)
             return super().estimate(model, state)
-        self._require_dim(model, stamp)
+        self._require_same_theta(model, stamp)
         stages = stamp.basis.unpack(state.theta)
         if len(stages) != model.parameter_shape[2]:
             self._require_form(model, state)
@@ -173,11 +176,19 @@ class Resumable(Agent):
             return state
         return state.replace(stamp=Stamp.of(self.laid_out(model, state)))
 
-    def _require_dim(self, model: LogitModel, stamp: Stamp) -> None:
-        if stamp.basis.dim != model.dim and self.reads_features:
+    def _require_same_theta(self, model: LogitModel, stamp: Stamp) -> None:
+        if not self.reads_features:
+            return
+        if stamp.basis.dim != model.dim:
             raise ValueError(
                 f"state is for d = {stamp.basis.dim}, but this model has d = {model.dim}; "
                 "start from agent.init(model)"
+            )
+        namings = stamp.basis.naming, model.basis.naming
+        if not is_traced(namings) and not np.array_equal(*namings):
+            raise ValueError(
+                "state is for a table with other transitions or actions allowed, so θ's entries "
+                "mean other things; start from agent.init(model), or replay your log"
             )
 
     def _require_form(self, model: Any, state: Any) -> None:

@@ -16,7 +16,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ucrl_mnl_ol": {"radius": 0.08, "regularization": 2.0},
     "ucrl_mnl_plus": {"radius": 0.08, "regularization": 2.0},
     "orrl_mnl": {"radius": 0.025, "regularization": 3.5},
-    "ucrl_mnl_ll": {"radius": 2.0, "regularization": 0.5},
+    "ucrl_mnl_ll": {"radius": 2.0, "regularization": 0.19},
     "ucrl_mnl": {"radius": 0.049, "regularization": 6.0},
     "rrl_mnl": {"radius": 0.096, "kappa": 0.51},
     "ucrl_vtr": {"radius": 0.1, "regularization": 0.3},

@@ -110,7 +110,7 @@ def _checked_tables(
     successors, offsets = per_outcome("successors", successors), per_outcome("offsets", offsets)
     mask = per_outcome("mask", mask, default=1)
     by_stage = max(features.ndim - 1, successors.ndim, offsets.ndim, mask.ndim) > 3
-    used = _collapsed(in_use(rewards, by_stage), 2)[..., None]
+    used = _collapsed(in_use(rewards, available, by_stage), 2)[..., None]
     mask = _collapsed(_checked_mask(mask, offsets, used), 3)
 
     unmasked = partial(_unmasked, exists=mask)

@@ -15,7 +15,7 @@ from mnljax.envs.resolution import require_distinct_actions
 from mnljax.envs.rewards import Tables, by_pair, payoffs
 from mnljax.models import FactoredModel, FiniteModel
 from mnljax.models.basis import Basis
-from mnljax.precision import constant, on_device, on_host
+from mnljax.precision import constant, in_two_parts, on_device, on_host
 from mnljax.validation import ROUNDING, array_module
 
 
@@ -111,7 +111,7 @@ def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any) -> dict[str, 
     scale = xp.where(norm > 1 + ROUNDING, norm, 1)
 
     rotation = xp.moveaxis(found.rotation, 0, -1)
-    rounded = rotation.astype(jnp.result_type(float))
+    rounded, lost = in_two_parts(rotation)
     return {
         "features": by_pair(found.features.reshape(shape)),
         "origins": by_pair(found.origins.reshape(*shape[:3], -1)),
@@ -120,9 +120,10 @@ def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any) -> dict[str, 
         "basis": {
             "coordinates": blocks.coordinates.T.astype(np.int32),
             "rotation": rounded,
-            "rotation_lost": rotation - rounded,
+            "rotation_lost": lost,
             "lengths": found.lengths.T,
             "live": found.live.T,
+            "naming": blocks.naming,
         },
         "spread": xp.moveaxis(found.spread, 0, -1),
         "feature_scale": scale,
@@ -131,14 +132,18 @@ def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any) -> dict[str, 
 
 @on_host
 def _signature(blocks: BlockFeatures, offsets: Any, columns: Any) -> Any:
-    """[2, d + 1]: for each centred feature and the offsets, a random sum and its typical size."""
-    xp, exists = array_module(blocks), offsets > -np.inf
-    shape = np.broadcast_shapes(exists.shape, blocks.features.shape[:-1])
-    signs = np.random.default_rng(0).standard_normal(shape) * exists
-    signs = (signs - signs.sum(-1, keepdims=True) / exists.sum(-1, keepdims=True)) * exists
-    logits = xp.broadcast_to(xp.where(exists, offsets, 0), shape)[..., None]
+    """[2, d + 1]: for each feature and the offsets, a random sum and its typical size.
+
+    It sums the fourth roots of differences within pairs, so that no huge entry hides the others.
+    """
+    xp = array_module(blocks)
+    shape = np.broadcast_shapes(offsets.shape, blocks.features.shape[:-1])
+    offsets = xp.broadcast_to(constant(offsets), shape)[..., None]
     features = xp.broadcast_to(constant(blocks.features), (*shape, blocks.features.shape[-1]))
-    by_row = (signs[..., None] * xp.concatenate([features, constant(logits)], -1)).sum(-2)
+    values, exists = xp.concatenate([features, xp.maximum(offsets, -100)], -1), offsets > -np.inf
+    values = (values - xp.take_along_axis(values, exists.argmax(-2)[..., None], -2)) * exists
+    weights = np.random.default_rng(0).standard_normal((*shape, 1))
+    by_row = (weights * xp.sign(values) * xp.sqrt(xp.sqrt(abs(values)))).sum(-2)
     places = xp.pad(blocks.coordinates, ((0, 0), (0, 1)), constant_values=len(columns))
     places = xp.broadcast_to(places[blocks.block], by_row.shape).ravel()
     sums, sizes = (

@@ -14,6 +14,7 @@ class BlockFeatures(NamedTuple):
     block: np.ndarray  # [T, S, A]
     coordinates: np.ndarray  # [G, b], the user's index of each coordinate; d marks padding
     resolution: float = 2e-15  # the relative rounding error that the features came with
+    naming: int = 0  # as in `Basis`
 
 
 def find_blocks(features: Any, links: Any = None) -> BlockFeatures:

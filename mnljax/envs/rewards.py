@@ -57,11 +57,14 @@ def checked_rewards(rewards: Any, available: Any, shape: tuple[int, int], horizo
     return with_stages(xp.where(allowed, rewards, -np.inf), 2)
 
 
-def in_use(rewards: Any, staged: bool) -> Any:
+def in_use(rewards: Any, available: Any, staged: bool) -> Any:
     """[T, S, A], the pairs whose transitions are read. T is 1 unless these are `staged`."""
-    if is_traced(rewards):
-        return np.ones((1, *rewards.shape[1:]), bool)
-    return rewards > -np.inf if staged else (rewards > -np.inf).any(axis=0, keepdims=True)
+    allowed = np.ones((1, *rewards.shape[1:]), bool)
+    if not is_traced(rewards):
+        allowed = rewards > -np.inf
+    elif available is not None and not is_traced(available):
+        allowed = with_stages(validation.real_array("available", available) == 1, 2)
+    return allowed if staged else allowed.any(axis=0, keepdims=True)
 
 
 def by_pair(table: Any) -> Any:
@@ -91,21 +94,22 @@ def _payoffs(tables: Tables, starts: Any, stages: Any, reached: Any) -> Payoffs:
     below = constant(totals - high)
     best = xp.where(exists, below, -np.inf).max(-1, keepdims=True)
     worst = xp.where(allowed, xp.where(exists, below, np.inf).min(-1), -np.inf)
+    # The levels that can be had for sure: in any one step, and in every step from the start.
     in_each_state = xp.where(reached, worst.max(-1), 0).min()
     unlisted = tables.successors is None
     by_state = xp.full(len(starts), in_each_state) if unlisted else _assured(tables, worst, stages)
     assured = xp.where(starts, by_state, 0).min()
 
-    def lowest(sure: Any, ruin: Any) -> Any:
-        """[T, 1, 1, 1], given that some policy is never more than −`sure` under the top."""
-        counts = live & (best >= sure * (1 + horizon)) & (below >= ruin)
-        return xp.where(counts, totals, np.inf).min((1, 2, 3), keepdims=True)
+    def lowest(counts: Any) -> Any:
+        return xp.where(live & counts, totals, np.inf).min((1, 2, 3), keepdims=True)
 
     # Where the top can be had for sure, the next reward down is the only scale that there is.
     step = xp.where(live & (below < 0), below, -np.inf).max()
     step = xp.where(step > -np.inf, -step, 1)
     ruin = assured * (1 + _RUINOUS * horizon)
-    low, least = lowest(assured, ruin), lowest(in_each_state, -np.inf).min()
+    costly = best < xp.maximum(assured * (1 + horizon), worst.max(-1)[..., None, None] + assured)
+    low = lowest(~costly & (below >= ruin))
+    least = lowest(best >= in_each_state * (1 + horizon)).min()
     span, whole = (xp.where(x > 0, x, step) for x in ((high - low).max(), high.max() - least))
     low, least = xp.where((high > low).any(), low, high - span), high.max() - whole
     as_given = (least >= -ROUNDING * whole) & (high.max() <= 1 + ROUNDING)
@@ -118,15 +122,18 @@ def _payoffs(tables: Tables, starts: Any, stages: Any, reached: Any) -> Payoffs:
     if tables.outcome_rewards is not None:
         paid = xp.broadcast_to(tables.outcome_rewards, totals.shape)
         by_outcome = by_pair(xp.where(exists, paid - xp.take_along_axis(paid, nearest, -1), 0))
-    origin = xp.where(as_given, 0, least)
+
+    def units(origin: Any, scale: Any, span: Any) -> Units:
+        penalised = ~allowed.all() | (live & (totals < origin - ROUNDING * span)).any()
+        return Units((origin - anchor)[:, 0, 0], scale, span, penalised)
+
     return Payoffs(
         own=by_pair(xp.where(allowed, (own - anchor)[..., 0], -np.inf)),
         by_outcome=by_outcome,
         anchor=anchor[:, 0, 0],
-        units=Units((origin - anchor)[:, 0, 0], xp.where(as_given, 1, whole), whole),
-        standard=Units((low - anchor)[:, 0, 0], span, span),
+        units=units(xp.where(as_given, 0, least), xp.where(as_given, 1, whole), whole),
+        standard=units(low, span, span),
         safe=reached.any(axis=0) & (by_state >= ruin),
-        penalised=~allowed.all() | (live & (totals < low)).any(),
     )
 
 

@@ -1,5 +1,6 @@
 """A table of transition probabilities as an MNL model."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def from_tabular(
     transitions = _checked_table(transitions, horizon)
     states, actions = transitions.shape[-3:-1]
     rewards = checked_rewards(rewards, available, (states, actions), horizon)
-    used = in_use(rewards, transitions.ndim == 4)[..., None]
+    used = in_use(rewards, available, transitions.ndim == 4)[..., None]
     if not used.all():  # a row that is never read becomes a self-loop
         used, xp = used if transitions.ndim == 4 else used[0], validation.array_module(transitions)
         transitions = xp.where(used, transitions, np.eye(states)[:, None])
@@ -98,6 +99,8 @@ def listed_parts(
     # The floor only acts on a zero, which has no logit.
     logs = xp.log(xp.maximum(probabilities, np.finfo(np.float32).tiny))
     logits = (blocks.features * logs[..., None]).sum(-2).reshape(len(logs), -1)
+    support = np.where(mask, successors, -1).astype(np.int32, order="C")
+    blocks = blocks._replace(naming=zlib.crc32(support.tobytes()) >> 1)
     tables = Tables(mask, successors * mask, np.zeros(mask.shape), rewards, None)
     return blocks, tables, logits[:, used]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mnljax.precision import constant, on_host
+from mnljax.precision import constant, in_two_parts, on_host
 from mnljax.validation import array_module, is_traced
 
 # A pair whose variance is this many times the median's has no say in the coordinates.
@@ -86,6 +86,7 @@ def whitened(rows: Rows, resolution: Any) -> Whitened:
     )
     live = np.arange(rows.real.shape[1]) < rank[:, None]
     rotation, sizes = _principal_axes(factor, rows.real)
+    rotation = sum(in_two_parts(rotation))  # exactly the matrix that the model will hold
 
     # A typical pair gets a variance near 1. An idle axis gets the longest length of its block.
     lengths = xp.where(live, 1 / xp.where(live, sizes, 1), 0)
@@ -100,7 +101,7 @@ def whitened(rows: Rows, resolution: Any) -> Whitened:
     origins = xp.take_along_axis(rows.features, distances.argmin(-1)[:, None, None], 1)
     features = rows.times((rows.features - origins) * rows.exists[..., None], axes)
     return Whitened(
-        features * varying,
+        features,
         rows.times(origins, axes)[:, 0],
         rotation,
         lengths,
@@ -232,4 +233,6 @@ def _spread(rows: Rows, centred: Any, kept: Any, alone: Any, live: Any) -> Any:
 def resolution_of(features: Any) -> float:
     """The relative rounding error of an array as the user holds it, after a few operations."""
     single = getattr(features, "dtype", None) == np.float32
+    if single and not is_traced(features):  # whole numbers, such as years, are exact
+        single = bool((np.modf(np.asarray(features))[0] != 0).any())
     return float(np.finfo(np.float32).eps) if single else 2e-15

@@ -7,7 +7,7 @@ from flax import struct
 from jax import Array
 
 from mnljax.kernels.linalg import matmul, transposed
-from mnljax.precision import on_device, on_host
+from mnljax.precision import in_two_parts, on_device, on_host
 from mnljax.pytree import Node
 from mnljax.validation import array_module
 
@@ -25,6 +25,7 @@ class Basis(Node):
     rotation_lost: Array  # what rounding V left out, which correlated features would magnify
     lengths: Array  # [b, G], powers of two
     live: Array  # [b, G], false along axes in which no pair's outcomes differ
+    naming: Array  # 0, or a digest of the support whose order numbers a tabular model's θ
     dim: int = struct.field(pytree_node=False)
 
     @property
@@ -43,8 +44,7 @@ class Basis(Node):
 
     def pack_exactly(self, theta: Any) -> tuple[Array, Array]:
         """`pack`, and what its rounding left out."""
-        packed = _packed(self, theta)
-        return on_device((packed, packed - packed.astype(jnp.result_type(float))))
+        return on_device(in_two_parts(_packed(self, theta)))
 
     def unpack(self, theta: Array, lost: Array | None = None) -> Array:
         """From [b, G, T] to the user's [T, d]."""
@@ -76,8 +76,14 @@ class Basis(Node):
 
 @on_host
 def _packed(basis: Basis, theta: Any) -> Any:
-    padded = array_module(theta).pad(theta.T, ((0, 1), (0, 0)))
-    return (basis.duals[..., None] * padded[basis.coordinates][:, None]).sum(axis=0)
+    given = array_module(theta).pad(theta.T, ((0, 1), (0, 0)))[basis.coordinates]
+
+    def stored(blocks: Any) -> Any:
+        return (basis.duals[..., None] * blocks[:, None]).sum(axis=0)
+
+    # V is orthogonal only to rounding, which features such as year² would magnify.
+    first = stored(given)
+    return first + stored(given - (basis.axes[..., None] * first).sum(axis=1))
 
 
 @on_host

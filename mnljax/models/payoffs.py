@@ -19,6 +19,7 @@ class Units(NamedTuple):
     origin: Array  # [T, 1]
     scale: Array
     span: Array  # of the rewards that set these units, as the user writes them
+    penalised: Array  # whether some rewards lie under the origin
 
 
 class Payoffs(Node):
@@ -30,7 +31,6 @@ class Payoffs(Node):
     units: Units  # the papers', unless an agent has chosen others
     standard: Units  # those in which the sensible rewards fill [0, 1]
     safe: Array  # [S], the states that can be reached, and from which no ruin need follow
-    penalised: Array  # whether some rewards lie under the standard origin
 
     def in_units(self, standard: Any) -> Self:
         """As an agent plans with them: in `standard` units if that is true, or else the papers'."""
@@ -44,7 +44,7 @@ class Payoffs(Node):
         return self.replace(own=limited(self.own), by_outcome=by_outcome, units=units)
 
     def in_user_units(self) -> Self:
-        units = Units(0 * self.units.origin, jnp.ones_like(self.units.scale), self.units.span)
+        units = self.units._replace(origin=0 * self.units.origin, scale=0 * self.units.scale + 1)
         return self.replace(units=units)
 
     def earned(self, look_up: Callable[[Any], Any], outcomes: Any) -> Any:

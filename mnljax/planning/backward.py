@@ -106,7 +106,7 @@ class Solution(Node):
         """What the backup added to r + PV before clipping, on average, in the user's units."""
         rewards = model.payoffs.own / model.reward_scale
         added = self.unclipped - rewards - dot(probabilities, self.outcome_values(model))
-        sensible = model.payoffs.own >= model.payoffs.standard.origin - model.payoffs.standard.span
+        sensible = model.rewards >= -model.horizon  # a penalty would drown its bonus in rounding
         return added.mean(axis=(0, 1), where=sensible) * model.reward_scale
 
 
@@ -131,7 +131,10 @@ def backward_induction(
         tables, prepare = prepare(tables), None
     levels, payoffs = _anchor_levels(model), model.payoffs
     if limits is not None:
-        limits = jnp.where(payoffs.penalised, -jnp.inf, limits[0]) - levels, limits[1] - levels
+        limits = (
+            jnp.where(payoffs.units.penalised, -jnp.inf, limits[0]) - levels,
+            limits[1] - levels,
+        )
     long = model.horizon > _SHORT_HORIZON
 
     def stage(carry: Any, inputs: Any) -> Any:

@@ -72,7 +72,11 @@ def test_counts_are_refused_under_other_features_and_kept_under_other_rewards(na
     ):
         with pytest.raises(ValueError, match="counts of outcomes under other features"):
             use()
-    assert np.isnan(jax.jit(agent.plan)(KEY, NEW.model, state).policy).all()
+    traced, fresh = (jax.jit(agent.plan)(KEY, NEW.model, x) for x in (state, agent.init(NEW.model)))
+    if agent.certifies:
+        assert traced.certificate == fresh.certificate
+    else:
+        assert np.isnan(traced.policy).all()
 
 
 @pytest.mark.parametrize("name", ["ucbvi", "ucrl_vtr", "ucrl_mnl_ll"])
@@ -120,3 +124,27 @@ def test_intervals_of_another_delta_are_refused():
     state = mj.agents.certified_ucb(0.5).init(OLD.model)
     with pytest.raises(ValueError, match="proved for another delta or bound"):
         mj.agents.certified_ucb(0.01).plan(KEY, OLD.model, state)
+    trained = state.replace(intervals=state.intervals._replace(high=state.intervals.low))
+    plan = jax.jit(mj.agents.certified_ucb(0.01).plan)
+    assert plan(KEY, OLD.model, trained).certificate == plan(KEY, OLD.model, state).certificate
+
+
+def test_a_table_with_other_actions_allowed_has_another_theta():
+    table, agent = np.random.default_rng(0).dirichlet([1, 1], (2, 2)), mj.agents.greedy()
+    old, new = (
+        mj.envs.from_tabular(table, np.eye(2), 3, available=allowed).model
+        for allowed in ([[0, 1], [1, 1]], [[1, 1], [0, 1]])
+    )
+    with pytest.raises(ValueError, match="other transitions or actions allowed"):
+        agent.plan(KEY, new, agent.init(old))
+
+
+def test_a_huge_entry_hides_no_change_to_the_others():
+    first, agent = written.random_written(0), mj.agents.ucrl_mnl()
+    first.offsets[0, 0, 0, 1], first.features[0, 0, 0, 1, 0] = -1e9, 1e6
+    state = agent.init(first.env().model)
+    for table in first.offsets, first.features[..., 0]:
+        table[0, 1, 1, 0] += 1
+        with pytest.raises(ValueError, match="counts of outcomes under other features"):
+            agent.plan(KEY, first.env().model, state)
+        table[0, 1, 1, 0] -= 1

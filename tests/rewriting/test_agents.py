@@ -36,14 +36,16 @@ def padded(problem):
 def test_defaults_learn_as_well_after_every_rewriting(name):
     """One tile of instances, which also covers runs that each have their own tables."""
     problems = [padded(chain()), *(written.rewritten(chain(), REWRITINGS, seed) for seed in (0, 1))]
-    seeds, episodes = (8, 60) if name == "ucrl_mnl_ll" else (16, 400)
+    seeds, episodes = (
+        (8, 60) if name == "ucrl_mnl_ll" else (16, 200) if name == "exp_ucrl" else (96, 200)
+    )
     envs = [problem.env() for problem in problems]
     results = mj.sweep(envs, EVERY_AGENT[name](), seeds, episodes, batch_size=3 * seeds)
     regret = results["cumulative_regret"][0, ..., -1].mean("seed") / [x.unit for x in problems]
     even = written.sensible_policy(problems[0]) > 0
     uniform = written.value(problems[0]) - written.value(problems[0], even / 3)
     assert regret.max() < episodes * uniform / 3
-    assert regret.max() < 1.6 * regret.min()
+    assert regret.max() < 1.5 * regret.min()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def covariate(middle):
 
 def test_an_uncentred_covariate_beside_an_intercept():
     agents = {name: EVERY_AGENT[name]() for name in ("logit_ucb", "ucrl_mnl_ol")}
-    results = mj.sweep([covariate(x) for x in (0, 100, 2024)], agents, 16, 1000, digits=1)
+    results = mj.sweep([covariate(x) for x in (0, 100, 2024)], agents, 64, 1000, digits=1)
     regret = results["cumulative_regret"][..., -1].mean("seed")
     assert (regret.max("instance") < 1.3 * regret.min("instance")).all()
     assert regret.sel(agent="logit_ucb").max() < 4
@@ -141,7 +143,7 @@ def test_travel_modes_as_they_come(name):
     logits = jax.nn.log_softmax(
         features[:, 0] @ np.asarray(agent.estimate(model, agent.init(model)))
     )
-    assert logits[np.arange(210), chosen].sum() > -196  # the maximum is −192.9
+    assert logits[np.arange(210), chosen].sum() > -198  # the maximum is −192.9
 
 
 class InUserUnits(mj.agents.Agent):

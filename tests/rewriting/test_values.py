@@ -2,6 +2,7 @@
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -234,6 +235,69 @@ def test_actions_that_float32_cannot_tell_apart_are_refused():
         assert (mj.optimal_policy(mj.envs.from_tabular(table, rewards, 5))[..., 1] == 1).all()
     table[:, 0] = 0.4, 0.6  # now actions change how often the large reward comes
     assert (mj.optimal_policy(mj.envs.from_tabular(table, rewards, 5))[:-1, :, 0] == 1).all()
+
+
+def wreck(loss, logit):
+    """A machine that may be wrecked whether or not it is serviced, at a cost of 3."""
+    features = np.zeros((2, 2, 2, 1))
+    features[0, 1, 1] = 1
+    return Written(
+        features[None], np.broadcast_to([0, 1], (1, 2, 2, 2)),
+        np.broadcast_to([0, logit], (1, 2, 2, 2)), np.array([[[0, -3], [-loss, -loss]]]),
+        np.zeros((1, 2, 2, 2)), np.array([-1.0]), np.eye(2)[0], 10,
+    )  # fmt: skip
+
+
+def test_a_rare_loss_that_cannot_be_avoided_is_no_reason_to_refuse():
+    for loss, logit in (1e6, -12), (1e9, -20):
+        assert_exact(wreck(loss, logit).env(), wreck(loss, logit))
+
+
+def test_a_sink_that_would_make_the_other_rewards_underflow_is_refused():
+    problem = wreck(1e38, -3)
+    offsets = problem.offsets.astype(float)
+    offsets[0, 0, 1, 1] = -np.inf
+    with pytest.raises(ValueError, match="use a smaller penalty, or forbid"):
+        problem._replace(offsets=offsets).env()
+
+
+def test_a_penalty_of_a_few_ranges_sets_no_scale():
+    first = written.random_written(0, H=40)
+    problem = first.with_copy(2, np.random.default_rng(0))
+    problem.rewards[:, :, -1] -= 5
+    assert_allclose(*(x.env().model.payoffs.standard.span for x in (first, problem)))
+
+
+@pytest.mark.parametrize("dtype", [int, np.float32, float])
+def test_a_quadratic_trend_in_calendar_years(dtype):
+    first, year = written.random_written(0), 2017 + np.arange(12).reshape(4, 3)
+    features = np.zeros_like(first.features)
+    features[0, :, :, 1] = np.stack([year**0, year, year**2], -1)
+    problem = first._replace(features=features, theta=np.array([1 - 2020**2 / 4, 1010, -1 / 4]))
+    assert_exact(problem._replace(features=features.astype(dtype)).env(), problem)
+
+
+def test_the_gradient_in_a_feature_that_is_zero_so_far_and_in_rewards_beside_unread_entries():
+    first, allowed = written.random_written(0), np.arange(12).reshape(4, 3) != 1
+    first = first._replace(rewards=np.where(allowed, first.rewards, -np.inf))
+
+    def problem(x, xp=np):
+        return first._replace(
+            features=first.features * xp.array([1, 1, x]), rewards=(1 + x) * first.rewards
+        )
+
+    def value(x):
+        features = jnp.where(allowed[..., None, None], problem(x, jnp).features[0], np.nan)
+        rewards = (1 + x) * np.where(allowed, first.rewards[0], 0)
+        env = mj.envs.from_arrays(
+            features, first.successors[0], rewards, first.theta, 5, available=allowed,
+            offsets=first.offsets[0], outcome_rewards=first.outcome_rewards[0],
+            initial_state=first.initial,
+        )  # fmt: skip
+        return mj.optimal_value(env)
+
+    expected = (written.value(problem(1e-6)) - written.value(problem(-1e-6))) / 2e-6
+    assert_allclose(jax.jit(jax.grad(value))(0.0), expected, rtol=1e-4)
 
 
 def test_family_formulas_are_in_the_users_coordinates():
