@@ -22,7 +22,7 @@ from mnljax.tiling import cores
 
 BASELINE = "logit_ucb, default"
 FOLDER = Path("results", "leaderboard")
-SEEDS, FEWER_SEEDS = 128, {COSTLY: 8, "exp_ucrl": 16, "exp_psrl": 16, "psrl": 32}
+SEEDS, FEWER_SEEDS = 128, {COSTLY: 4, "exp_ucrl": 4, "exp_psrl": 16, "psrl": 32}
 
 
 def contestants(name: str) -> dict[str, mj.agents.Agent]:

@@ -43,7 +43,7 @@ def problems(small: bool) -> dict[str, Written]:
 
 def regrets(name: str) -> list[object]:
     """Mean regret as the problem is, and after all rewritings at once."""
-    first, (seeds, episodes) = problems(name in SLOW), SLOW.get(name, (32, EPISODES))
+    first, (seeds, episodes) = problems(name in SLOW), SLOW.get(name, (64, 1000))
     second = [written.rewritten(x, REWRITINGS, seed) for seed, x in enumerate(first.values())]
     envs = [problem.env() for problem in (*first.values(), *second)]
     agent = (FACTORIES | EXPONENTIAL)[name]()

@@ -24,7 +24,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ucbvi_bernstein": {"radius": 0.39},
     "psrl": {"concentration": 0.13},
     "exp_ucrl": {"radius": 1.3, "regularization": 0.6, "warm_up": 3.0},
-    "exp_psrl": {"regularization": 0.5, "warm_up": 3.0},
+    "exp_psrl": {"regularization": 0.18, "warm_up": 3.0},
     "greedy": {},
 }
 

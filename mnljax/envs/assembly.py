@@ -12,7 +12,7 @@ from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.norms import checked_bound, largest_norm
 from mnljax.envs.resolution import require_distinct_actions
-from mnljax.envs.rewards import Tables, by_pair, payoffs
+from mnljax.envs.rewards import Tables, by_pair, in_play, payoffs
 from mnljax.models import FactoredModel, FiniteModel
 from mnljax.models.basis import Basis
 from mnljax.precision import constant, in_two_parts, on_device, on_host
@@ -46,12 +46,13 @@ def assemble(
     offsets = offsets - constant(offsets.max(-1, keepdims=True))
     if tables.successors is not None:
         tables = tables._replace(successors=tables.successors.astype(np.int32))
-    dim = theta.shape[-1]
+    dim, paid = theta.shape[-1], payoffs(tables, initial, horizon)
+    played = True if tables.successors is None else in_play(paid)
     model = kind(
-        **feature_fields(blocks, tables.mask, offsets, checked_bound(bound, theta), dim),
+        **feature_fields(blocks, tables.mask, offsets, played, checked_bound(bound, theta), dim),
         offsets=by_pair(offsets),
         successors=None if tables.successors is None else by_pair(tables.successors),
-        payoffs=payoffs(tables, initial, horizon),
+        payoffs=paid,
         initial=initial,
         horizon=horizon,
         shared=theta.ndim == 1,
@@ -81,10 +82,10 @@ def initial_distribution(initial_state: Any, states: int) -> Any:
 
 
 def feature_fields(
-    blocks: BlockFeatures, mask: Any, offsets: Any, bound: Any, dim: int
+    blocks: BlockFeatures, mask: Any, offsets: Any, played: Any, bound: Any, dim: int
 ) -> dict[str, Any]:
     """The fields that follow from a model's features. `mask` and `offsets` are [T, S, A, U]."""
-    fields = _feature_fields(blocks, mask, blocks.coordinates < dim)
+    fields = _feature_fields(blocks, mask, played, blocks.coordinates < dim)
     return fields | {
         "basis": Basis(**fields["basis"], dim=dim),
         "signature": _signature(blocks, offsets, np.arange(dim)),
@@ -94,12 +95,12 @@ def feature_fields(
 
 
 @on_host
-def _feature_fields(blocks: BlockFeatures, exists: Any, real: Any) -> dict[str, Any]:
+def _feature_fields(blocks: BlockFeatures, exists: Any, played: Any, real: Any) -> dict[str, Any]:
     xp, shape = array_module(blocks), blocks.features.shape
     exists = xp.broadcast_to(exists, shape[:-1])
-    flat = (xp.broadcast_to(blocks.block, shape[:3]).ravel(), real)
+    block, played = (xp.broadcast_to(x, shape[:3]).ravel() for x in (blocks.block, played))
     rows = whitening.Rows(
-        blocks.features.reshape(-1, *shape[3:]), exists.reshape(-1, shape[3]), *flat
+        blocks.features.reshape(-1, *shape[3:]), exists.reshape(-1, shape[3]), block, played, real
     )
     found = whitening.whitened(rows, blocks.resolution)
 

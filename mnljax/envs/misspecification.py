@@ -12,6 +12,7 @@ from mnljax.envs.assembly import feature_fields
 from mnljax.envs.blocks import find_blocks
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
+from mnljax.envs.rewards import in_play
 from mnljax.envs.whitening import resolution_of
 from mnljax.kernels.axes import take
 from mnljax.models import FactoredModel, FiniteModel, LogitModel, Model, Trajectory
@@ -142,9 +143,8 @@ def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | Non
     mask = offsets > -np.inf
     features = checked_features(features, mask[0] if len(mask) == 1 else mask, model.horizon)
     blocks = find_blocks(features)._replace(resolution=resolution)
-    fields = feature_fields(
-        blocks, mask, offsets, validation.number("bound", bound), features.shape[-1]
-    )
+    played, bound = in_play(model.payoffs), validation.number("bound", bound)
+    fields = feature_fields(blocks, mask, offsets, played, bound, features.shape[-1])
     changed = model.replace(
         **on_device(fields),
         shared=model.shared if shared is None else validation.flag("shared", shared),

@@ -67,6 +67,15 @@ def in_use(rewards: Any, available: Any, staged: bool) -> Any:
     return allowed if staged else allowed.any(axis=0, keepdims=True)
 
 
+def in_play(payoffs: Payoffs) -> Any:
+    """[S, A], the pairs that a sensible policy may meet. All of them, if the rewards are traced."""
+    if is_traced(payoffs):
+        return True
+    own, origin, span, safe = map(np.asarray, (payoffs.own, *payoffs.standard[:2], payoffs.safe))
+    sensible = (own >= origin - ROUNDING * span).any(axis=0)
+    return sensible.reshape(len(safe), -1) & safe[:, None]
+
+
 def by_pair(table: Any) -> Any:
     """[T, S, A, ...] as [..., T, N]."""
     flat = table.reshape(len(table), -1, *table.shape[3:])

@@ -14,6 +14,7 @@ from mnljax.validation import array_module, is_traced
 
 # A pair whose variance is this many times the median's has no say in the coordinates.
 _OUTLYING = 4
+_LEAST_PLAYED = 1 / 4
 _CUTS = 2  # a first cut can miss outliers that a larger one hides
 
 
@@ -21,6 +22,7 @@ class Rows(NamedTuple):
     features: Any  # [n, U, b]
     exists: Any  # [n, U]
     block: Any  # [n]
+    played: Any  # [n], false for the pairs that no sensible policy meets
     real: Any  # [G, b], false for padding
 
     def centred(self, features: Any) -> Any:
@@ -79,18 +81,21 @@ def whitened(rows: Rows, resolution: Any) -> Whitened:
     """`resolution` is the relative rounding error that the features may already have."""
     xp = array_module(rows)
     centred = rows.centred(rows.features)
+    # Where hardly any pair is played, as when states stand for a survey's rows, all of them count.
+    varies = _sizes(centred) > 0
+    few = (varies & rows.played).sum() < _LEAST_PLAYED * varies.sum()
+    rows = rows._replace(played=rows.played | few)
     span, kept, alone = _without_outliers(rows, constant(centred), resolution)
-    factor, rank = (
-        span.columns[..., None] * span.axes * span.sizes[:, None],
-        (span.sizes > 0).sum(-1),
-    )
+    factor = span.columns[..., None] * span.axes * span.sizes[:, None]
+    rank = (span.sizes > 0).sum(-1)
     live = np.arange(rows.real.shape[1]) < rank[:, None]
     rotation, sizes = _principal_axes(factor, rows.real)
     rotation = sum(in_two_parts(rotation))  # exactly the matrix that the model will hold
 
     # A typical pair gets a variance near 1. An idle axis gets the longest length of its block.
     lengths = xp.where(live, 1 / xp.where(live, sizes, 1), 0)
-    lengths = lengths / xp.sqrt(_median(_sizes(rows.times(centred, rotation * lengths[:, None]))))
+    sizes = _sizes(rows.times(centred, rotation * lengths[:, None]))
+    lengths = lengths / xp.sqrt(_median(sizes * kept))
     lengths = xp.where(live, lengths, xp.where(rank > 0, lengths.max(-1), 1)[:, None])
     lengths = constant(2 ** xp.rint(xp.log2(lengths)))
     axes, varying = rotation * lengths[:, None], rows.own(live)[:, None]
@@ -172,13 +177,13 @@ def _without_outliers(rows: Rows, centred: Any, resolution: Any) -> tuple[Span, 
         leverages = (energies / xp.where(sizes > 0, sizes, np.inf) ** 2).sum(-1)
         rounding = (4 * noise) ** 2 * (leverages + _sizes(raw / rows.own(span.columns)[:, None]))
         outside = ~chosen & (xp.where(sizes > 0, 0, energies).sum(-1) > rounding)
-        usual = ~outside & (leverages <= _OUTLYING * _median(leverages))
+        usual = rows.played & ~outside & (leverages <= _OUTLYING * _median(leverages * rows.played))
         return (
             xp.where(turn < _CUTS, usual, chosen | outside),
             xp.where(turn == _CUTS, outside, alone),
         ), span
 
-    last = xp.ones(len(centred), bool), xp.zeros(len(centred), bool)
+    last = rows.played, xp.zeros(len(centred), bool)
     if is_traced(centred):
         last, spans = jax.lax.scan(cut, last, np.arange(_CUTS + 2))
         return jax.tree.map(lambda x: x[-1], spans), *last
@@ -225,9 +230,9 @@ def _spread(rows: Rows, centred: Any, kept: Any, alone: Any, live: Any) -> Any:
         return (rows.times(centred, xp.linalg.inv(precision + idle)) * centred).sum((1, 2))
 
     first = variances(rows.gram(centred, kept))
-    weights = kept * xp.where(alone, first, xp.minimum(first, _median(first)))
+    weights = kept * xp.where(alone, first, xp.minimum(first, _median(first * rows.played)))
     pooled = rows.gram(centred, weights)
-    return pooled * _median(variances(pooled)) + idle
+    return pooled * _median(variances(pooled) * rows.played) + idle
 
 
 def resolution_of(features: Any) -> float:

@@ -104,16 +104,24 @@ def test_correlated_and_heavy_tailed_features_leave_no_run_stuck():
     assert (late[0] < late[1] / 3).all()
 
 
+def prior(model):
+    """The tuned precision, in the user's coordinates."""
+    duals, spread = (model.basis.dense(x) for x in (model.basis.duals, model.spread))
+    return duals @ spread @ duals.T
+
+
 def test_one_far_outcome_does_not_set_the_scale():
     first = written.random_written(0, S=12)
     features = first.features.copy()
     features[0, 0, 0, 1] = -9999 * first.theta
-    models = [x.env().model for x in (first, first._replace(features=features))]
-    priors = [
-        np.einsum("ij,jk,lk->il", x.basis.duals[..., 0], x.spread[..., 0], x.basis.duals[..., 0])
-        for x in models
-    ]
+    priors = [prior(x.env().model) for x in (first, first._replace(features=features))]
     assert_allclose(np.linalg.eigvals(np.linalg.solve(*priors)).real, 1, atol=0.2)
+
+
+def test_pairs_that_are_never_played_leave_a_tabular_prior_as_it_is():
+    first = Written.of(mj.envs.blind_river(3, 4))
+    problem = written.rewritten(first, ["ruinous action", "unreachable state"], 0)
+    assert_allclose(*(prior(x.env().model) for x in (first, problem)), atol=1e-5)
 
 
 def test_a_trap_that_can_be_avoided_sets_no_scale():
