@@ -193,7 +193,7 @@ class Resumable(Agent):
 
     def _require_form(self, model: Any, state: Any) -> None:
         self.check(model)
-        wanted = jax.eval_shape(self.init, self.laid_out(model, state))
+        wanted = jax.eval_shape(Resumable.init, self, self.laid_out(model, state))
         (structure, shapes), (own, own_shapes) = _form(state), _form(wanted)
         if structure != own:
             raise ValueError(

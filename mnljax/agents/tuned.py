@@ -23,7 +23,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ucbvi_hoeffding": {"radius": 0.099},
     "ucbvi_bernstein": {"radius": 0.39},
     "psrl": {"concentration": 0.13},
-    "exp_ucrl": {"radius": 1.3, "regularization": 0.6, "warm_up": 3.0},
+    "exp_ucrl": {"radius": 2.0, "regularization": 0.2, "warm_up": 3.0},
     "exp_psrl": {"regularization": 0.18, "warm_up": 3.0},
     "greedy": {},
 }
