@@ -15,8 +15,15 @@ from mnljax.conformance import REWRITINGS, Written
 from tests.oracles import written
 
 KEY = jax.random.key(0)
-# These take too long on the suite once a map has made its features dense: seeds and episodes.
-SLOW = {"ucrl_mnl_ll": (16, 200), "exp_ucrl": (32, 300), "exp_psrl": (32, 300)}
+# These two take too long on the suite once a map has made its features dense.
+SMALL = "ucrl_mnl_ll", "exp_ucrl"
+# Seeds and episodes, where not 64 and 1,000. Regret with heavy tails needs more seeds.
+SIZES = {
+    "ucrl_mnl_ll": (16, 200),
+    "exp_ucrl": (256, 100),
+    "exp_psrl": (128, 200),
+    "greedy": (512, 200),
+}
 
 
 def values(count: int = 400) -> None:
@@ -38,16 +45,18 @@ def problems(small: bool) -> dict[str, Written]:
         return suite | {kind: written.awkward(0, kind) for kind in written.AWKWARD}
     decoy = Written.of(mj.envs.decoy_chain(KEY, states=4, actions=3, horizon=6))
     sizes = {"S": 3, "A": 2, "d": 3, "H": 3}
-    return {"decoy 4": decoy} | {x: written.awkward(0, x, **sizes) for x in written.AWKWARD}
+    return {"decoy 4": decoy} | {x: written.awkward(2, x, **sizes) for x in written.AWKWARD}
 
 
 def regrets(name: str) -> list[object]:
     """Mean regret as the problem is, and after all rewritings at once."""
-    first, (seeds, episodes) = problems(name in SLOW), SLOW.get(name, (64, 1000))
+    first, (seeds, episodes) = problems(name in SMALL), SIZES.get(name, (64, 1000))
     second = [written.rewritten(x, REWRITINGS, seed) for seed, x in enumerate(first.values())]
     envs = [problem.env() for problem in (*first.values(), *second)]
     agent = (FACTORIES | EXPONENTIAL)[name]()
-    results = mj.sweep(envs, agent, seeds, episodes, digits=1, batch_size=seeds, progress=False)
+    results = mj.sweep(
+        envs, agent, seeds, episodes, digits=1, batch_size=min(seeds, 64), progress=False
+    )
     before, after = results["cumulative_regret"][0, ..., -1].mean("seed").values.reshape(2, -1)
     after = after / [problem.unit for problem in second]
     ratios = np.maximum(after / before, before / after)
@@ -120,5 +129,5 @@ if __name__ == "__main__":
     for name in filter(parts.__contains__, names):
         parts[name]()
     for small in False, True:
-        if agents := [x for x in names if x not in parts and (x in SLOW) == small]:
+        if agents := [x for x in names if x not in parts and (x in SMALL) == small]:
             print_table(["agent", *problems(small), "largest ratio"], map(regrets, agents))

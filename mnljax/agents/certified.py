@@ -180,7 +180,6 @@ class IntervalOptimism(Node):
         )
         sensible = jnp.abs(payoffs.standard.origin).max(axis=(0, 1)) + payoffs.standard.span
         size = jnp.abs(most) + jnp.abs(least) + model.horizon * sensible / model.reward_scale
-        gap = (
-            most - least + 8 * jnp.finfo(most.dtype).eps * model.horizon * size
-        ) * model.reward_scale
+        rounding = 8 * jnp.finfo(most.dtype).eps * model.horizon * size
+        gap = (most - least + rounding) * model.reward_scale
         return jnp.where(region.refuted, model.horizon * payoffs.units.span, gap)

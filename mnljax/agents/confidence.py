@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.agents.settings import Setting, radius_constants, resolve
+from mnljax.agents.settings import Setting, is_standard, radius_constants, resolve
 from mnljax.kernels.likelihood import softmax
 from mnljax.kernels.linalg import (
     block_dot,
@@ -29,6 +29,7 @@ class Pair(Node):
     theta: Array  # [b], the centre
     whitener: Array  # [b, b], the W with WᵀW = 𝓗⁻¹
     radius: Array  # β
+    restraint: Array  # 1, or less for an outlying pair under a tuned radius
     horizon: int = struct.field(pytree_node=False)
 
     @property
@@ -48,15 +49,17 @@ class EllipsoidRegion(Node):
     metric: Array  # [b, b, G, T]
     radius: Array
     episode: Array  # the one that it is for, counted from 1
-    prior: Array | None = (
-        None  # [b, b, G, 1], the part of the metric that is no data, if it is kept
-    )
+    prior: Array | None = None  # [b, b, G, 1], the metric's part that is no data, if it is kept
+    tuned: Any = False  # whether the radius is a tuned one
 
     def pairs(self, model: FiniteModel) -> Pair:
         """Every pair at once: each leaf is a [..., T, N] table."""
         theta, whitener = model.per_pair(self.theta), model.per_pair(inverse_cholesky(self.metric))
         radius = model.as_table(self.radius)
-        return Pair(model.features, model.offsets, theta, whitener, radius, model.horizon)
+        restraint = jnp.where(self.tuned, model.restraint, 1)
+        return Pair(
+            model.features, model.offsets, theta, whitener, radius, restraint, model.horizon
+        )
 
     def contains(self, theta: Array) -> Array:
         """Whether the set holds a stored θ at every stage."""
@@ -84,7 +87,8 @@ class _EllipsoidSet(ConfidenceSet):
         metric = getattr(estimator, self.reads)(model, state)
         episode = state.episodes + 1
         radius, prior = resolve(self.radius, model, episode), getattr(state, "prior", None)
-        return EllipsoidRegion(state.theta, metric, radius, episode, prior)
+        tuned = jnp.broadcast_to(is_standard(self.radius), radius.shape)
+        return EllipsoidRegion(state.theta, metric, radius, episode, prior, tuned)
 
 
 class Ellipsoid(_EllipsoidSet):

@@ -59,8 +59,9 @@ class TaylorBonus(Bonus):
     @handles_runs
     def bonus(self, pair: Pair) -> Array:
         whitened = whiten(pair.whitener, pair.features)
+        radius = pair.radius * pair.restraint
         return whitened_taylor_bonus(
-            pair.probabilities, whitened, pair.radius, pair.horizon, self.second_order
+            pair.probabilities, whitened, radius, pair.horizon, self.second_order
         )
 
 

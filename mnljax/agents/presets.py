@@ -3,7 +3,7 @@
 With no arguments an agent has tuned constants. `constants="theory"` gives its paper's own, where
 the paper has them. An explicit number overrides either. A number for `radius` is β itself, the
 same in every episode. `delta`, 0.05 by default, enters the papers' formulas; a tuned radius grows
-as √log(1/δ), which is a heuristic and guarantees nothing.
+as √log(1/δ), and is smaller for a pair with outlying features. Both are heuristics.
 """
 
 from typing import Any
@@ -124,11 +124,9 @@ def rrl_mnl(
     regularization = choose("regularization", regularization, Constant(1.0))
     kappa = choose("kappa", kappa, theory.Kappa())
     proved = theory_cho.NewtonNoiseScale(regularization, kappa, choose.delta)
-    estimator, radius = (
-        OnlineNewton(step_size, regularization, kappa),
-        choose("radius", radius, proved),
-    )
-    return ModelBasedAgent(estimator, GramEllipsoid(radius), DominantFeatureNoise())
+    confidence = GramEllipsoid(choose("radius", radius, proved))
+    estimator = OnlineNewton(step_size, regularization, kappa)
+    return ModelBasedAgent(estimator, confidence, DominantFeatureNoise())
 
 
 def exp_ucrl(

@@ -101,8 +101,8 @@ class CentredFeatureNoise(Perturbation):
 
     def prepare(self, pair: Pair) -> tuple[Array, Array, Array]:
         widest = largest_squared_norm([sliced(x) for x in whiten(pair.whitener, pair.features)])
-        second_order = CHO_WEIGHT * pair.horizon * pair.radius**2 * widest
-        return pair.probabilities, pair.horizon * pair.features, second_order
+        second_order = CHO_WEIGHT * pair.horizon * (pair.radius * pair.restraint) ** 2 * widest
+        return pair.probabilities, pair.horizon * pair.restraint * pair.features, second_order
 
     def backup(self, prepared: Any, noise: Array, values: Array) -> list[Array]:
         probabilities, features, second_order = prepared

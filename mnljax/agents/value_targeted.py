@@ -141,10 +141,6 @@ class ValueTargetedRegression(Resumable):
 
         model = model.in_units(self.standard_units)
         radius, certain = self._radius(model, factor), _certain_reward(model)
-        tables, limits = (
-            (factor, radius, model.mask, model.uncertain, certain),
-            (0, model.steps_left),
-        )
-        return Regressions(
-            factor, planning.backward_induction(model, backup, tables, limits=limits)
-        )
+        tables = factor, radius, model.mask, model.uncertain, certain
+        solution = planning.backward_induction(model, backup, tables, limits=(0, model.steps_left))
+        return Regressions(factor, solution)

@@ -127,6 +127,7 @@ def _feature_fields(blocks: BlockFeatures, exists: Any, played: Any, real: Any) 
             "naming": blocks.naming,
         },
         "spread": xp.moveaxis(found.spread, 0, -1),
+        "restraint": by_pair(found.restraint.reshape(shape[:3])),
         "feature_scale": scale,
     }
 

@@ -162,10 +162,9 @@ def flattened(env: FiniteEnv) -> FiniteEnv:
         )
     probabilities = model.probabilities(env.parameter)[:, 0]
     transitions = jax.vmap(model.expected, (None, 0), -1)(probabilities, jnp.eye(states))
-    own, anchor = (
-        validation.real_array("rewards", x) for x in (model.payoffs.own, model.payoffs.anchor)
-    )
-    rewards = (own + anchor).reshape(-1, states, actions)
+    own, anchor = model.payoffs.own, model.payoffs.anchor
+    rewards = validation.real_array("rewards", own) + validation.real_array("rewards", anchor)
+    rewards = rewards.reshape(-1, states, actions)
     return from_tabular(
         transitions.reshape(states, actions, states),
         rewards[0] if len(rewards) == 1 else rewards,

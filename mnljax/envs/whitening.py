@@ -66,6 +66,7 @@ class Whitened(NamedTuple):
     lengths: Any  # [G, b]
     live: Any  # [G, b]
     spread: Any  # [G, b, b], the precision under which a typical pair's logits have variance 1
+    restraint: Any  # [n], what brings an outlying pair's features down to an ordinary size
 
 
 class Span(NamedTuple):
@@ -111,7 +112,7 @@ def whitened(rows: Rows, resolution: Any) -> Whitened:
         rotation,
         lengths,
         live,
-        _spread(rows, stored, kept, alone, live),
+        *_spread(rows, stored, kept, alone, live),
     )
 
 
@@ -222,7 +223,8 @@ def _signed_svd(matrices: Any) -> tuple[Any, Any]:
 
 
 def _spread(rows: Rows, centred: Any, kept: Any, alone: Any, live: Any) -> Any:
-    """The pooled covariance, in which a direction counts no more for being used by more pairs."""
+    """The pooled covariance, in which a direction counts no more for being used by more pairs, and
+    each pair's restraint."""
     xp = array_module(centred)
     idle = ~live[:, None] * np.eye(live.shape[1])
 
@@ -232,7 +234,9 @@ def _spread(rows: Rows, centred: Any, kept: Any, alone: Any, live: Any) -> Any:
     first = variances(rows.gram(centred, kept))
     weights = kept * xp.where(alone, first, xp.minimum(first, _median(first * rows.played)))
     pooled = rows.gram(centred, weights)
-    return pooled * _median(variances(pooled) * rows.played) + idle
+    last = variances(pooled)
+    typical = _median(last * rows.played)
+    return pooled * typical + idle, xp.maximum(last / (_OUTLYING * typical), 1) ** -0.5
 
 
 def resolution_of(features: Any) -> float:

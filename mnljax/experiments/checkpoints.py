@@ -19,7 +19,15 @@ REQUEST = "unfinished.npz"  # what the processes at work were asked for
 # Machines may round a generated instance differently by this share of an entry, or of 1.
 _INSTANCE_ROUNDING = 4e-6
 # Whitening magnifies that in these tables, whose axes turn with the last digits of the features.
-_WHITENED = ".features", ".origins", ".rotation", ".spread", ".signature", ".parameter"
+_WHITENED = (
+    ".features",
+    ".origins",
+    ".rotation",
+    ".spread",
+    ".restraint",
+    ".signature",
+    ".parameter",
+)
 _WHITENED_ROUNDING = 1e-4
 
 

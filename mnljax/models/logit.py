@@ -54,6 +54,7 @@ class LogitModel(Node):
     block: Array  # [T, N], the block of each pair's features
     basis: Basis
     spread: Array  # [b, b, G], the precision of θ under which typical logits have variance 1
+    restraint: Array  # [T, N], 1 or the factor that brings a pair's variance there down to 4
     signature: Array  # [2, d + 1], to tell whether another model has the same probabilities
     initial: Array  # [S], the distribution of the first state
     bound: Array  # the papers' B: the user's, times `feature_scale`

@@ -131,10 +131,8 @@ def backward_induction(
         tables, prepare = prepare(tables), None
     levels, payoffs = _anchor_levels(model), model.payoffs
     if limits is not None:
-        limits = (
-            jnp.where(payoffs.units.penalised, -jnp.inf, limits[0]) - levels,
-            limits[1] - levels,
-        )
+        floor = jnp.where(payoffs.units.penalised, -jnp.inf, limits[0])
+        limits = floor - levels, limits[1] - levels
     long = model.horizon > _SHORT_HORIZON
 
     def stage(carry: Any, inputs: Any) -> Any:

@@ -96,9 +96,10 @@ def test_a_coordinate_that_all_of_a_pairs_outcomes_share():
     assert_allclose(*(mj.run(KEY, env, agent, 40).regret for env in envs), atol=1e-5)
 
 
-def test_correlated_and_heavy_tailed_features_leave_no_run_stuck():
+@pytest.mark.parametrize("name", ["logit_ucb", "ucrl_mnl_ol"])
+def test_correlated_and_heavy_tailed_features_leave_no_run_stuck(name):
     envs = [written.awkward(seed, kind).env() for kind in written.AWKWARD for seed in range(4)]
-    agents = {"ours": mj.agents.logit_ucb(), "uniform": mj.agents.uniform()}
+    agents = {"ours": EVERY_AGENT[name](), "uniform": mj.agents.uniform()}
     curves = mj.sweep(envs, agents, 4, 1000, digits=1, batch_size=48)["cumulative_regret"]
     late = curves.sel(episode=1000) - curves.sel(episode=500)
     assert (late[0] < late[1] / 3).all()
