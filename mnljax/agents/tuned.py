@@ -12,7 +12,7 @@ DEFAULT_DELTA = 0.05
 
 # Chosen by `python -m benchmarks.tune`. A constant that is not listed was not tuned, and is 1.
 TUNED: dict[str, dict[str, float]] = {
-    "logit_ucb": {"radius": 0.5, "logit_scale": 1.0},
+    "logit_ucb": {"radius": 0.79, "logit_scale": 1.0},
     "ucrl_mnl_ol": {"radius": 0.08, "regularization": 2.0},
     "ucrl_mnl_plus": {"radius": 0.08, "regularization": 2.0},
     "orrl_mnl": {"radius": 0.025, "regularization": 3.5},
