@@ -22,7 +22,7 @@ from mnljax.tiling import cores
 
 BASELINE = "logit_ucb, default"
 FOLDER = Path("results", "leaderboard")
-SEEDS, FEWER_SEEDS = 128, {COSTLY: 4, "exp_ucrl": 4, "exp_psrl": 16, "psrl": 32}
+SEEDS, FEWER_SEEDS = 128, {COSTLY: 12, "exp_ucrl": 12, "exp_psrl": 16, "psrl": 32}
 
 
 def contestants(name: str) -> dict[str, mj.agents.Agent]:
@@ -37,7 +37,8 @@ def play(name: str) -> dict[str, xr.DataArray]:
     """Each setting's final regret, by instance and seed."""
     envs, seeds = mj.envs.suite(jax.random.key(0)), FEWER_SEEDS.get(name, SEEDS)
     options = {"digits": 1, "out": FOLDER / name, "progress": False}
-    results = mj.sweep(envs, contestants(name), seeds, EPISODES, **options)
+    alone = 1 if seeds < 16 else None  # so few would leave most of a tile idle
+    results = mj.sweep(envs, contestants(name), seeds, EPISODES, batch_size=alone, **options)
     return {one.agent.item(): one for one in results["cumulative_regret"].isel(episode=-1)}
 
 
