@@ -105,8 +105,9 @@ def test_rrl_mnl_draws_noise_of_the_papers_scale():
     )
     region = agent.region(model, agent.init(model))
     noise = jax.vmap(lambda key: agent.exploration.noise(key, model, region))
+    draws = jax.vmap(jax.vmap(model.basis.unpack))(noise(jax.random.split(key, 200)))
     expected = mdp.H * lemma_1(1, mdp.d, mdp.U, mdp.B, 1.0, 0.1, DELTA / mdp.H)
-    assert_allclose(noise(jax.random.split(key, 200)).std(), expected, 0.02)
+    assert_allclose(draws.std(), expected, 0.02)
 
 
 @pytest.mark.parametrize("radius", [BETA, theory_cho.NewtonNoiseScale(1.0, 0.1, DELTA)])

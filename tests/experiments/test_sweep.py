@@ -124,7 +124,8 @@ def test_a_non_finite_run_is_reported_and_cannot_be_averaged_away():
 
 def test_a_broken_estimate_is_not_hidden_by_clipping():
     env = instance()
-    broken = jax.tree.map(lambda leaf: -leaf, AGENT.init(env.model))
+    state = AGENT.init(env.model)
+    broken = state.replace(iterate=jax.tree.map(lambda leaf: -leaf, state.iterate))
     assert np.isnan(mj.run(KEY, env, AGENT, 1, state=broken).regret).all()
 
 

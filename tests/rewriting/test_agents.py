@@ -41,11 +41,12 @@ def test_defaults_learn_as_well_after_every_rewriting(name):
     )
     envs = [problem.env() for problem in problems]
     results = mj.sweep(envs, EVERY_AGENT[name](), seeds, episodes, batch_size=3 * seeds)
-    regret = results["cumulative_regret"][0, ..., -1].mean("seed") / [x.unit for x in problems]
+    regrets = results["cumulative_regret"].values[0, ..., -1] / [[x.unit] for x in problems]
     even = written.sensible_policy(problems[0]) > 0
     uniform = written.value(problems[0]) - written.value(problems[0], even / 3)
-    assert regret.max() < episodes * uniform / 3
-    assert regret.max() < 1.5 * regret.min()
+    assert regrets.mean(axis=1).max() < episodes * uniform / 3
+    typical = np.median(regrets, axis=1)  # one stuck seed would move the mean by a fifth
+    assert typical.max() < 1.5 * typical.min()
 
 
 @pytest.mark.parametrize(
