@@ -197,7 +197,7 @@ class Resumable(Agent):
         (structure, shapes), (own, own_shapes) = _form(state), _form(wanted)
         if structure != own:
             raise ValueError(
-                f"state is a {type(state).__name__} that another kind of agent made; "
+                f"state ({type(state).__name__}) was made by another kind of agent; "
                 "start from agent.init(model), or teach it your log with replay"
             )
         for shape, own_shape in zip(shapes, own_shapes, strict=True):

@@ -57,7 +57,8 @@ class Written(NamedTuple):
         )
 
     def with_tables(self, change: Callable[[np.ndarray], np.ndarray]) -> "Written":
-        return self._make((*map(change, self[:5]), *self[5:]))
+        tables: Any = dict(zip(self._fields, map(change, self[:5]), strict=False))
+        return self._replace(**tables)
 
     def with_copy(self, axis: int, rng: Generator) -> "Written":
         """One more state, action or outcome, last along `axis`, that is a copy of another."""
@@ -140,7 +141,7 @@ def masked_outcome(problem: Written, rng: Generator) -> Written:
 def another_order(problem: Written, rng: Generator) -> Written:
     """States, actions and outcomes, each shuffled."""
     orders = [rng.permutation(size) for size in problem.offsets.shape[1:]]
-    problem = problem.with_tables(lambda x: x[np.ix_(range(len(x)), *orders[: x.ndim - 1])])
+    problem = problem.with_tables(lambda x: x[np.ix_(np.arange(len(x)), *orders[: x.ndim - 1])])
     successors = np.argsort(orders[0])[problem.successors]
     return problem._replace(successors=successors, initial=problem.initial[orders[0]])
 
