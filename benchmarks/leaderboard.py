@@ -1,14 +1,13 @@
 """Every finite-state agent on the suite: python -m benchmarks.leaderboard [AGENT ...]
 
 Each plays the setting that `python -m benchmarks.tune` chose on other instances, and
-also its defaults. Finished runs are kept in results/leaderboard, so agents may be played in parts.
+also its defaults.
 """
 
 import json
 import sys
 from collections import ChainMap
 from multiprocessing import get_context
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -21,7 +20,6 @@ from mnljax.analysis.summary import mean_interval
 from mnljax.tiling import cores
 
 BASELINE = "logit_ucb, default"
-FOLDER = Path("results", "leaderboard")
 SEEDS, FEWER_SEEDS = 128, {COSTLY: 12, "exp_ucrl": 12, "exp_psrl": 16, "psrl": 32}
 
 
@@ -36,9 +34,10 @@ def contestants(name: str) -> dict[str, mj.agents.Agent]:
 def play(name: str) -> dict[str, xr.DataArray]:
     """Each setting's final regret, by instance and seed."""
     envs, seeds = mj.envs.suite(jax.random.key(0)), FEWER_SEEDS.get(name, SEEDS)
-    options = {"digits": 1, "out": FOLDER / name, "progress": False}
     alone = 1 if seeds < 16 else None  # so few would leave most of a tile idle
-    results = mj.sweep(envs, contestants(name), seeds, EPISODES, batch_size=alone, **options)
+    results = mj.sweep(
+        envs, contestants(name), seeds, EPISODES, batch_size=alone, digits=1, progress=False
+    )
     return {one.agent.item(): one for one in results["cumulative_regret"].isel(episode=-1)}
 
 
