@@ -1,6 +1,6 @@
 """`logit_ucb` and `certified_ucb`: python -m benchmarks.own_agents [PART ...]
 
-The parts are stuck, losses, certified, guarantee and speed. `certified` takes ten minutes.
+The parts are stuck, losses, certified, guarantee and speed.
 """
 
 import json
