@@ -48,10 +48,17 @@ def from_tabular(
     return tabular_env(transitions, reachable, rewards, horizon, bound, initial_state)
 
 
+def _is_sparse_by_action(given: Any) -> bool:
+    """Whether it is sparse matrices in a list, or in an array of objects as MDP toolboxes use."""
+    boxed = isinstance(given, np.ndarray) and given.dtype == object
+    listed = boxed or isinstance(given, list | tuple)
+    return listed and all(hasattr(part, "toarray") for part in given)
+
+
 def _checked_table(given: Any, horizon: int) -> Any:
     table = validation.real_array("transitions", given)
     square = table.ndim > 2 and table.shape[-1] == table.shape[-2]
-    if square and isinstance(given, list | tuple) and all(hasattr(x, "toarray") for x in given):
+    if square and _is_sparse_by_action(given):
         table = table.swapaxes(0, 1)
     if table.ndim not in (3, 4) or 0 in table.shape:
         raise ValueError(

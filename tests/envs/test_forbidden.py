@@ -42,6 +42,13 @@ def test_every_way_to_say_it(given):
     assert_allclose(mj.optimal_value(env), best_value(ALLOWED), rtol=1e-6)
 
 
+def test_sparse_matrices_in_an_array_of_objects_are_by_action_also_when_a_equals_s():
+    table = np.random.default_rng(1).dirichlet(np.ones(3), (3, 3))
+    boxed = np.empty(3, object)
+    boxed[:] = [sparse.csr_matrix(table[:, action]) for action in range(3)]
+    assert_array_equal(*(mj.envs.from_tabular(x, REWARDS[:3], 5).theta for x in (boxed, table)))
+
+
 def test_actions_may_be_forbidden_at_some_stages_only():
     allowed = np.ones((5, 4, 3), bool)
     allowed[::2] = REWARDS.max(-1, keepdims=True) > REWARDS
