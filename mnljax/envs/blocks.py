@@ -6,6 +6,8 @@ import numpy as np
 
 from mnljax.validation import is_traced
 
+FLOAT64_RESOLUTION = 2e-15  # the rounding of a few operations
+
 
 class BlockFeatures(NamedTuple):
     """Features with each pair's vectors cut down to the one block that they touch."""
@@ -13,7 +15,7 @@ class BlockFeatures(NamedTuple):
     features: Any  # [T, S, A, U, b]
     block: np.ndarray  # [T, S, A]
     coordinates: np.ndarray  # [G, b], the user's index of each coordinate; d marks padding
-    resolution: float = 2e-15  # the relative rounding error that the features came with
+    resolution: float = FLOAT64_RESOLUTION  # the relative error that the features came with
     naming: int = 0  # as in `Basis`
 
 

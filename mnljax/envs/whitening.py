@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mnljax.envs.blocks import FLOAT64_RESOLUTION
 from mnljax.precision import constant, in_two_parts, on_host
 from mnljax.validation import array_module, is_traced
 
@@ -244,4 +245,4 @@ def resolution_of(features: Any) -> float:
     single = getattr(features, "dtype", None) == np.float32
     if single and not is_traced(features):  # whole numbers, such as years, are exact
         single = bool((np.modf(np.asarray(features))[0] != 0).any())
-    return float(np.finfo(np.float32).eps) if single else 2e-15
+    return float(np.finfo(np.float32).eps) if single else FLOAT64_RESOLUTION
