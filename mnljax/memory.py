@@ -2,22 +2,29 @@
 
 import gc
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import jax
 
 
 def available() -> int:
-    """The least of what the machine, a container or job's limit and `ulimit -v` have left."""
+    """The least of what the machine, a container or job's limit and `ulimit -v` have left.
+
+    A limit that the system does not show is taken to be absent.
+    """
     import psutil
 
-    process = psutil.Process()
-    used, left = process.memory_info(), [psutil.virtual_memory().available]
+    left = [sys.maxsize]
+    with suppress(OSError):
+        left.append(psutil.virtual_memory().available)
     if psutil.LINUX:
-        left += [limit - used.rss for limit in _cgroup_limits()]
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            left.append(address_space - used.vms)
+        with suppress(OSError, psutil.Error):
+            process = psutil.Process()
+            used, address_space = process.memory_info(), process.rlimit(psutil.RLIMIT_AS)[0]
+            if address_space != psutil.RLIM_INFINITY:
+                left.append(address_space - used.vms)
+            left += [limit - used.rss for limit in _cgroup_limits()]
     return max(min(left), 0)
 
 
@@ -38,7 +45,7 @@ def make_room_for_programs() -> None:
 
     A program takes about a thousand, and a process may have 65,530 by default.
     """
-    if sys.platform == "linux":
+    with suppress(OSError):  # other systems, and some sandboxes, have no such files
         used = Path("/proc/self/maps").read_bytes().count(b"\n")
         if used > 0.6 * int(Path("/proc/sys/vm/max_map_count").read_text()):
             jax.clear_caches()

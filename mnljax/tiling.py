@@ -11,21 +11,25 @@ from mnljax.kernels.runs import VECTOR
 from mnljax.models import Model
 
 MOST_CHUNK_EPISODES = 512  # a sweep plays at most this many in one call
+_MOST_DIAGNOSTICS = 10
 
 # A tile is as wide as keeps one stage's tables, or the Hessians, in a core's own cache.
 _CACHED_NUMBERS = 40 * 2**10
 _WIDEST_CPU_TILE = 128
-_CPU_TILE_BYTES = 2**29
+_CPU_TILE_BYTES = 768 * 2**20
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def tile_bytes(model: Model, agent: Agent, width: int) -> int:
-    """A generous estimate of what a tile needs on its device."""
-    numbers = model.run_size + agent.working_size(model) + 2 * MOST_CHUNK_EPISODES
-    return width * model.initial.dtype.itemsize * numbers
+def tile_bytes(model: Model, agent: Agent, width: int, diagnostics: bool = False) -> int:
+    """An upper estimate of what a tile needs on its device, even with an instance for each run."""
+    numbers = model.run_size * 5 // 4 + agent.working_size(model)
+    records = 1 + agent.certifies
+    if diagnostics:  # they may plan a second time, and keep every stage's tables
+        numbers, records = 2 * numbers, records + _MOST_DIAGNOSTICS
+    return width * model.initial.dtype.itemsize * (numbers + 2 * records * MOST_CHUNK_EPISODES)
 
 
 def widest_tile(model: Model, agent: Agent) -> int:

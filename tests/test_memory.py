@@ -1,10 +1,16 @@
+import builtins
 import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import pytest
 
-from mnljax import memory
+import mnljax as mj
+from mnljax import memory, tiling
+from mnljax.experiments.tiles import side_by_side
+from mnljax.kernels.runs import for_each_run, per_run
+from mnljax.simulation import play
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
@@ -15,3 +21,54 @@ def test_programs_are_dropped_only_when_memory_maps_run_short(monkeypatch, limit
     monkeypatch.setattr(Path, "read_text", lambda path: limit)
     memory.make_room_for_programs()
     assert calls == cleared
+
+
+@pytest.mark.parametrize(
+    "absent", ["/proc/self/cgroup", "/proc/self/maps", "/proc/sys/vm/max_map_count", "/proc"]
+)
+def test_a_system_that_hides_its_limits_refuses_only_the_impossible(monkeypatch, tmp_path, absent):
+    def hiding(opener):
+        def open_unless_hidden(file, *arguments, **named):
+            hidden = str(file).startswith(absent)
+            return opener(tmp_path / "absent" if hidden else file, *arguments, **named)
+
+        return open_unless_hidden
+
+    memory.available()  # psutil reads /proc as it is imported
+    monkeypatch.setattr(Path, "open", hiding(Path.open))
+    monkeypatch.setattr(builtins, "open", hiding(open))
+    memory.make_room_for_programs()
+    memory.require("this", 2**25, "")
+    with pytest.raises(ValueError, match="this would need"):
+        memory.require("this", 10**20, "")
+
+
+def compiled_bytes(env, agent, asked, width):
+    """XLA's account of a chunk of episodes, for a tile with an instance for each run."""
+
+    def chunk(keys, dynamics, agent, state):
+        def episode(state, number):
+            return play(keys, dynamics, agent, asked, state, number)
+
+        return jax.lax.scan(episode, state, jnp.arange(tiling.MOST_CHUNK_EPISODES))
+
+    def inputs(env, agent):
+        dynamics = per_run(lambda one: one.dynamics())(env)
+        first = per_run(lambda agent, model: agent.entered(model, agent.init(model)))
+        state = for_each_run(first(agent, dynamics.model), width)
+        return jax.random.split(jax.random.key(0), width), dynamics, agent, state
+
+    shapes = jax.eval_shape(inputs, side_by_side([env] * width), side_by_side([agent]))
+    used = jax.jit(chunk).lower(*shapes).compile().memory_analysis()
+    return used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
+
+
+@pytest.mark.parametrize(
+    ("agent", "outcomes", "diagnostics"),
+    [("psrl", 20, False), ("ucrl_vtr", 20, False), ("ucbvi", 2, True)],
+)
+def test_a_tile_needs_no_more_than_its_estimate_and_not_far_less(agent, outcomes, diagnostics):
+    env = mj.envs.random_mnl(jax.random.key(0), outcomes=outcomes)
+    agent = getattr(mj.agents, agent)()
+    estimate = tiling.tile_bytes(env.model, agent, 16, diagnostics)
+    assert estimate / 4 < compiled_bytes(env, agent, diagnostics, 16) <= estimate

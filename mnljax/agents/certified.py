@@ -130,7 +130,7 @@ class AnytimeIntervals(Node):
         return {"delta": jnp.asarray(self.delta, float), "refit": jnp.asarray(self.refit, float)}
 
     def working_size(self, model: FiniteModel) -> int:
-        return MaximumLikelihood(1.0).working_size(model) + 16 * math.prod(model.count_shape)
+        return MaximumLikelihood(1.0).working_size(model) + 28 * math.prod(model.count_shape)
 
 
 class IntervalRegion(Node):

@@ -103,4 +103,5 @@ class ExactOptimism(Node):
     def working_size(self, model: FiniteModel) -> int:
         size, pairs = model.parameter_shape[0], model.states * model.actions
         data = pairs * (model.count_shape[1] if model.shared else 1)
-        return 3 * pairs * data * size * (size + model.outcomes)
+        maximisers = model.horizon * size * model.parameter_shape[1] * pairs
+        return 3 * pairs * data * size * (size + model.outcomes) + 6 * maximisers

@@ -68,4 +68,5 @@ class MaximumLikelihood(Node):
         )
 
     def working_size(self, model: LogitModel) -> int:
-        return 3 * math.prod(model.count_shape[1:]) * model.parameter_shape[0] ** 2
+        size, outcomes = model.parameter_shape[0], model.count_shape[0]
+        return math.prod(model.count_shape[1:]) * (3 * size**2 + outcomes * (2 * size + 4))

@@ -4,6 +4,7 @@ They know what the other agents know: the rewards, and which outcomes exist. So 
 outcome needs no data, and stages that share their probabilities share their counts.
 """
 
+import math
 from typing import Any, ClassVar
 
 import jax
@@ -48,6 +49,9 @@ class PosteriorSampling(Resumable):
 
     def constants(self, model: LogitModel, episode: Array | int = 1) -> dict[str, Array]:
         return {"concentration": resolve(self.concentration, model)}
+
+    def working_size(self, model: LogitModel) -> int:
+        return 12 * math.prod(model.count_shape)
 
 
 class AzarRadius(Node):
@@ -116,6 +120,9 @@ class OptimisticValueIteration(Resumable):
         return {
             "bonus": state.solution.mean_bonus(model.in_units(self.standard_units), frequencies)
         }
+
+    def working_size(self, model: FiniteModel) -> int:
+        return 3 * math.prod(model.count_shape) + 2 * model.horizon * model.states * model.actions
 
     @property
     def standard_units(self) -> Any:

@@ -113,11 +113,12 @@ class ValueTargetedRegression(Resumable):
         return {"covered": (distance <= radius[: len(distance)]).all(), "bonus": bonus}
 
     def working_size(self, model: FiniteModel) -> int:
-        return 3 * math.prod(model.count_shape) * (model.outcomes + 1)
+        outcomes, stages, pairs = model.count_shape
+        return (4 * stages + model.horizon) * pairs * outcomes * (outcomes + 1)
 
     def vectorises_alone(self, model: FiniteModel) -> bool:
         """So it is once a few runs' regressions fill the cache."""
-        return self.working_size(model) > 2**17
+        return 3 * math.prod(model.count_shape) * (model.outcomes + 1) > 2**17
 
     def cap(self, model: FiniteModel) -> Array:
         return model.in_units(self.standard_units).user_values(model.steps_left)
