@@ -17,6 +17,7 @@ from mnljax import memory
 
 # The relative error that float32 input may carry, in a sum of probabilities or in a norm.
 ROUNDING = 1e-5
+MOST_STAGES = 10**6
 
 
 def is_traced(*values: Any) -> bool:
@@ -28,18 +29,22 @@ def array_module(*values: Any) -> Any:
     return jnp if is_traced(*values) else np
 
 
-def count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
+def count(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
     """A whole number, also when written as 1e4."""
     if is_traced(value):
         raise ValueError(f"{name} sets a shape, so it cannot be traced; pass a Python integer")
     scalar = value.item() if getattr(value, "shape", None) == () else value
     real = isinstance(scalar, numbers.Real) and not isinstance(scalar, bool)
-    if not (real and float(scalar).is_integer() and scalar >= least):
+    if not (real and least <= scalar < math.inf and scalar % 1 == 0):
         bare = ", without quotes" * isinstance(value, str)
         raise ValueError(f"{name} is {value!r}; pass a whole number of at least {least}{bare}")
     if scalar > most:
         raise ValueError(f"{name} is {value!r}; pass at most {most:,}")
     return int(scalar)
+
+
+def horizon(value: Any, least: int = 1) -> int:
+    return count("horizon", value, least, MOST_STAGES)
 
 
 def number(name: str, value: Any, *, zero: bool = False, below: float = np.inf) -> Any:
@@ -74,8 +79,11 @@ def real_array(name: str, value: Any, *, masked: float | None = None) -> Any:
     """A float64 NumPy array, or a JAX array if the value is traced.
 
     Sparse matrices are read as their dense values. The masked entries of a masked array stand for
-    `masked`, and are refused without it. Both kinds may come in lists.
+    `masked`, and are refused without it. Both kinds may come in lists. Booleans in an array are
+    0 and 1, but one on its own is refused.
     """
+    if _is_boolean(value) and not np.ndim(value):
+        raise ValueError(f"{name} is a boolean; pass a number")
     value = _densified(name, value)
     hidden = None
     try:
@@ -94,6 +102,10 @@ def real_array(name: str, value: Any, *, masked: float | None = None) -> Any:
         require(name, ~hidden, hidden, "is masked; give it a number, as with .filled(...)")
         return array
     return array_module(array).where(hidden, masked, array)
+
+
+def _is_boolean(value: Any) -> bool:
+    return isinstance(value, bool) or getattr(value, "dtype", None) == np.dtype(bool)
 
 
 def _kinds(value: Any) -> set[type]:
@@ -197,6 +209,8 @@ def staged(name: str, value: Any, axes: str, shape: tuple[int, ...], horizon: in
 
 def indices(name: str, value: Any, stop: int) -> Any:
     """Whole numbers from 0 up to `stop`, which is left out."""
+    if any(map(_is_boolean, jax.tree.leaves(value))):
+        raise ValueError(f"{name} has a boolean; use whole numbers from 0 to {stop - 1}")
     if is_traced(value):
         return jnp.asarray(value, int)
     array = real_array(name, value)

@@ -51,7 +51,7 @@ def from_arrays(
     >>> print(coin.model.outcomes, coin.bound)
     2 1.0
     """
-    horizon = validation.count("horizon", horizon)
+    horizon = validation.horizon(horizon)
     given = features, successors, rewards, horizon, mask, available, offsets, outcome_rewards
     blocks, tables, dim = _checked_tables(*given)
     theta = staged("theta", theta, "d", (dim,), horizon)
@@ -74,7 +74,7 @@ def model_from_arrays(
     `bound` is a B ≥ ‖θ‖ that you vouch for; `logit_ucb` and `fit` do not use it. `shared` says
     whether θ is the same at all stages. Other arguments are those of `from_arrays`.
     """
-    horizon, bound = validation.count("horizon", horizon), validation.number("bound", bound)
+    horizon, bound = validation.horizon(horizon), validation.number("bound", bound)
     blocks, tables, dim = _checked_tables(features, successors, rewards, horizon, **others)
     theta = np.zeros(dim if validation.flag("shared", shared) else (horizon, dim))
     env = assemble(blocks, tables, theta, horizon, bound, initial_state, known=False)

@@ -1,12 +1,13 @@
 """From checked arrays in the user's units and layout to a stored environment."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mnljax import validation
+from mnljax import memory, validation
 from mnljax.envs import whitening
 from mnljax.envs.blocks import BlockFeatures
 from mnljax.envs.finite import FiniteEnv
@@ -40,6 +41,8 @@ def assemble(
     Unless θ is `known`, it only stands in, and nothing is concluded from it.
     """
     validation.require_finite("theta", theta)
+    by_stage = 8 * horizon * math.prod(tables.rewards.shape[1:])
+    memory.require("a table of this problem's values", by_stage, "use a shorter horizon")
     initial = initial_distribution(initial_state, tables.rewards.shape[1])
     xp = array_module(tables.offsets, tables.mask)
     offsets = xp.where(tables.mask, tables.offsets, -np.inf)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mnljax import validation
+from mnljax import memory, validation
 from mnljax.envs.arrays import from_arrays
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.random import unit_vectors
@@ -25,7 +25,7 @@ def from_logistic_bandit(arms: Any, theta: Any, horizon: int, *, bound: Any = No
         horizon: H, an even number.
         bound: as in `from_arrays`.
     """
-    horizon = validation.count("horizon", horizon, least=2)
+    horizon = validation.horizon(horizon, least=2)
     if horizon % 2:
         raise ValueError(f"horizon is {horizon}; pass an even number, two stages for each bandit")
     arms, theta = validation.real_array("arms", arms), validation.real_array("theta", theta)
@@ -36,6 +36,7 @@ def from_logistic_bandit(arms: Any, theta: Any, horizon: int, *, bound: Any = No
         raise ValueError(
             f"theta has shape {theta.shape}; pass [d] = {(dim,)} or [H/2, d] = {(bandits, dim)}"
         )
+    _require_room(actions, dim, bandits)
     validation.require_finite("arms", arms)
     validation.require_finite("theta", theta)
 
@@ -55,6 +56,11 @@ def from_logistic_bandit(arms: Any, theta: Any, horizon: int, *, bound: Any = No
     )
 
 
+def _require_room(actions: int, dim: int, bandits: int) -> None:
+    needed = 192 * actions * (dim + 2) + 16 * bandits**2 * (dim + 1)
+    memory.require("building these bandits", needed, "use fewer arms or a shorter horizon")
+
+
 def needle(
     key: Array,
     *,
@@ -70,7 +76,8 @@ def needle(
     unit vector w, so the logit is −norm·(1 − u·w)/√2.
     """
     actions, dim = validation.count("actions", actions), validation.count("dim", dim, least=2)
-    bandits = validation.count("horizon", horizon, least=2) // 2
+    bandits = validation.horizon(horizon, least=2) // 2
+    _require_room(actions, dim, bandits)
     arm_key, theta_key = jax.random.split(validation.random_key(key))
     arms = jnp.insert(unit_vectors(arm_key, (actions, dim - 1)), 0, 1, axis=1) / 2**0.5
     theta = jnp.insert(unit_vectors(theta_key, (bandits, dim - 1)), 0, -1, axis=1)

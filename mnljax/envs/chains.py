@@ -62,10 +62,11 @@ def lock(
     """
     states = validation.count("states", states, least=2)
     actions = validation.count("actions", actions, least=2)
+    memory.require("building this chain", 96 * states**2 * actions, "make it smaller")
     hidden = jax.random.randint(validation.random_key(key), (states, 1, 1), 1, actions)
     right, wrong = (_walk(states, [[1 - on, 0, on]] * actions) for on in (0.9, 0.1))
     transitions = jnp.where(jnp.arange(actions)[:, None] == hidden, right, wrong)
-    rewards, horizon = _chain_rewards(states, actions), validation.count("horizon", horizon)
+    rewards, horizon = _chain_rewards(states, actions), validation.horizon(horizon)
     transitions = validation.real_array("transitions", transitions)
     return tabular_env(transitions, right > 0, rewards[None], horizon, bound, initial_state=0)
 

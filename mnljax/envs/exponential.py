@@ -40,7 +40,7 @@ def from_exponential_family(
             A state whose h is 0 cannot follow.
         rewards, theta, horizon, available, bound, initial_state: as in `from_arrays`.
     """
-    horizon = validation.count("horizon", horizon)
+    horizon = validation.horizon(horizon)
     resolution = max(map(resolution_of, (psi, phi, matrices)))
     psi, phi, matrices = _checked_statistics(psi, phi, matrices)
     (states, actions, _), dim = phi.shape, len(matrices)

@@ -46,7 +46,7 @@ def from_factored(
         local_actions: [F, A], the entry of each factor's action axis that each action selects. By
             default every factor has all A actions.
     """
-    horizon = validation.count("horizon", horizon)
+    horizon = validation.horizon(horizon)
     tables = [validation.real_array(f"transitions[{i}]", x) for i, x in enumerate(transitions)]
     structure = _checked_structure(tables, parents, local_actions)
     require_plannable(structure, horizon)
@@ -128,8 +128,8 @@ def sysadmin(machines: int = 6, horizon: int = 10, *, bound: Any = None) -> Fini
     running one keeps running with probability 0.95, or 0.7 if the one before it is down. One that
     is down recovers with 0.1. The reward is the number running, less 0.75 for a reboot.
     """
-    machines = validation.count("machines", machines, least=2)
-    horizon = validation.count("horizon", horizon)
+    machines = validation.count("machines", machines, least=2, most=10**5)
+    horizon = validation.horizon(horizon)
     if machines > math.log2(MOST_NUMBERS):
         require_plannable(Structure((2,) * machines, (), ((0,),)), horizon)
     running = np.ones((2, 2, 2))  # [the machine before, this one, rebooted]

@@ -31,11 +31,11 @@ def random_mnl(
     """
     states, actions = validation.count("states", states), validation.count("actions", actions)
     outcomes, dim = validation.count("outcomes", outcomes), validation.count("dim", dim)
-    horizon, norm = validation.count("horizon", horizon), validation.number("norm", norm, zero=True)
+    horizon, norm = validation.horizon(horizon), validation.number("norm", norm, zero=True)
     shared = validation.flag("shared", shared)
     if outcomes > states:
         raise ValueError(f"outcomes is {outcomes}; pass at most states, which is {states}")
-    needed = 32 * states * actions * outcomes * (dim + 2)
+    needed = 32 * (states * actions * outcomes * (dim + 2) + (1 if shared else horizon) * dim)
     memory.require("building this instance", needed, "make it smaller")
     theta_shape = (dim,) if shared else (horizon, dim)
     features, successors, rewards, theta = _draw(

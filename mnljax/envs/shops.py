@@ -14,6 +14,8 @@ from mnljax.envs.arrays import from_arrays
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.random import unit_vectors
 
+_MOST_PRODUCTS = 63  # each is an axis of the states, and NumPy allows no more
+
 
 def shelves(products: int, shelf: int) -> list[tuple[int, ...]]:
     """The products that each action of an assortment problem offers.
@@ -54,6 +56,7 @@ def from_assortment(
         )
     validation.require_finite("attributes", attributes)
     products, dim = attributes.shape
+    validation.count("the number of products", products, most=_MOST_PRODUCTS)
     prices, shelf = (
         validation.shaped("prices", prices, (products,), "n"),
         validation.count("shelf", shelf, most=products),
@@ -101,8 +104,9 @@ def assortment(
     Prices are uniform on [0.2, 1], and each product's `qualities` on [−1, 1]. Its logit is
     1 − 2·price + w·qualities, for tastes w of norm 2. All of these weights must be learned.
     """
-    products = validation.count("products", products)
+    products = validation.count("products", products, most=_MOST_PRODUCTS)
     qualities = validation.count("qualities", qualities)
+    memory.require("building this shop", 48 * products * qualities, "use fewer qualities")
     price_key, quality_key, taste_key = jax.random.split(validation.random_key(key), 3)
     prices = jax.random.uniform(price_key, (products,), minval=0.2)
     own = jax.random.uniform(quality_key, (products, qualities), minval=-1)

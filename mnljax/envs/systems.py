@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from mnljax import validation
+from mnljax import memory, validation
 from mnljax.envs.conditioning import require_solvable
 from mnljax.envs.linear import LinearQuadraticEnv
 from mnljax.envs.norms import checked_bound
@@ -42,7 +42,7 @@ def linear_quadratic(
     >>> print(linear_quadratic(1, 1, 1, 1, horizon=3).dynamics().optimal_value)
     -2.5
     """
-    horizon = validation.count("horizon", horizon)
+    horizon = validation.horizon(horizon)
     A, B = validation.real_array("A", A), validation.real_array("B", B)
     if B.ndim > 2 or not B.size:
         raise ValueError(f"B has shape {B.shape}; pass [m, k], with no empty axis")
@@ -90,5 +90,6 @@ def laplacian(size: int = 3, horizon: int = 10, *, bound: Any = None) -> LinearQ
     A has 1.01 on its diagonal and 0.01 beside it. B = R = I, Q = 10·I and the noise is standard.
     """
     size = validation.count("size", size)
+    memory.require("building this system", 256 * size**2, "use a smaller size")
     drift = 1.01 * np.eye(size) + 0.01 * (np.eye(size, k=1) + np.eye(size, k=-1))
     return linear_quadratic(drift, 1, 10, 1, horizon=horizon, bound=bound)

@@ -33,7 +33,7 @@ def from_tabular(
             as reachable. The rows of forbidden actions are never read.
         rewards, horizon, available, bound, initial_state: as in `from_arrays`.
     """
-    horizon = validation.count("horizon", horizon)
+    horizon = validation.horizon(horizon)
     transitions = _checked_table(transitions, horizon)
     states, actions = transitions.shape[-3:-1]
     rewards = checked_rewards(rewards, available, (states, actions), horizon)

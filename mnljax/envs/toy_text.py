@@ -45,7 +45,7 @@ def from_gymnasium(
     states, actions = int(inner.observation_space.n), int(inner.action_space.n)
     initial = initial_distribution(initial_state, states)
     merged = _merged(inner.P, states, actions)
-    start, steps = initial if own_start else None, validation.count("horizon", horizon)
+    start, steps = initial if own_start else None, validation.horizon(horizon)
     require_faithful(inner, merged, start, steps, replaces_limit=given)
     table, size = _with_absorbing_ends(merged, initial, actions)
 
@@ -58,7 +58,7 @@ def from_gymnasium(
     mask, allowed = probabilities > 0, ~(paid == -np.inf).any(-1)
     paid = np.where(allowed[..., None], paid, 0)
     validation.require_finite("the rewards of P", paid[0])
-    horizon, initial = validation.count("horizon", horizon), np.pad(initial, (0, size - states))
+    horizon, initial = validation.horizon(horizon), np.pad(initial, (0, size - states))
     rewards = checked_rewards(paid[0, ..., 0], allowed[0], (size, actions), horizon)
     blocks, tables, theta = listed_parts(probabilities, successors, mask, rewards)
     extra = (paid - paid[..., :1]) * mask
