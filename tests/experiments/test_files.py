@@ -1,9 +1,7 @@
 """Experiment files."""
 
 import re
-import sys
 from pathlib import Path
-from unittest import mock
 
 import jax
 import numpy as np
@@ -144,8 +142,17 @@ def test_a_file_as_people_save_it_means_the_same(load, chosen):
             "line 15, agents.x.name: cannot import 'nowhere:agent'",
         ),
         ("dim = 2", "file = 'absent.npz'", "line 8, env.file: cannot read"),
+        ("[0.1, 1]", "true", "line 12, agents.online.radius: radius is a boolean; pass a number"),
+        ("[0.1, 1]", "[0.1, true]", "line 12, agents.online.radius: radius is a boolean"),
+        ("seeds = 10", "seeds = [true, 2]", "line 1, seeds: seeds has a boolean"),
+        ("seeds = 10", 'seeds = 10\ntitle = "\\u0000"', "line 2, title: title '\\x00' has"),
+        ("[agents.psrl]", '[agents."\\u0000"]\nname = "psrl"', "a results file cannot hold"),
         ("[10, 5]", "1e12", "would need about"),
-        ("instances = 2", "instances = 1e12", "1,000,000,000,000 instances would need about"),
+        (
+            "instances = 2",
+            "instances = 1e12",
+            "line 6, env.instances: instances is 1000000000000.0",
+        ),
     ],
 )
 def test_mistakes_get_their_place_and_a_fix(load, old, new, message):
@@ -174,7 +181,6 @@ def test_paths_are_relative_to_the_file(tmp_path, monkeypatch):
         "scale = [1, 2]\nweights = { value = [0.25, 0.25] }"
     )
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)  # restores the path afterwards
     results = mj.run_experiment(mj.load_experiment("paper/e.toml"))
     assert results["radius"].values.ravel().tolist() == [0.5, 1]
     assert results["agent_scale"].values.tolist() == [1, 2]
@@ -216,8 +222,7 @@ def test_files_of_one_name_stay_apart_and_a_generators_own_parameter_comes_first
         "seeds = 1\nepisodes = 1\nenv = { name = 'v1/select.py:river', prior = 3 }\n"
         "agents.a.name = 'v1/select.py:make'\nagents.b.name = 'v2/select.py:make'"
     )
-    with mock.patch.object(sys, "path", list(sys.path)):
-        experiment = mj.load_experiment(tmp_path / "e.toml")
+    experiment = mj.load_experiment(tmp_path / "e.toml")
     assert experiment.agents == {"a": mj.agents.uniform(), "b": mj.agents.psrl()}
     assert experiment.envs[0].model.states == 3
 
