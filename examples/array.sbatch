@@ -5,4 +5,6 @@
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 
-srun mnljax run examples/radius.toml --out results --shard "$SLURM_ARRAY_TASK_ID/16"
+# In Slurm 22.05 to 23.11, srun does not inherit --cpus-per-task.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    mnljax run examples/radius.toml --out results --shard "$SLURM_ARRAY_TASK_ID/16"
