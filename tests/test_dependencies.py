@@ -1,0 +1,34 @@
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+
+def imported_by(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def canonical(requirement):
+    return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    declared, providers = set(map(canonical, PROJECT["dependencies"])), packages_distributions()
+    for file in (ROOT / "mnljax").rglob("*.py"):
+        extras = PROJECT["optional-dependencies"].keys() if file.parent.name == "interop" else ()
+        for module in set(imported_by(file)) - sys.stdlib_module_names - {"mnljax", *extras}:
+            assert declared & set(map(canonical, providers[module])), f"{file} imports {module}"
+
+
+def test_whatever_the_tests_install_has_a_lowest_version():
+    needed = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["test"]
+    assert [requirement for requirement in needed if ">=" not in requirement] == []
