@@ -1,9 +1,7 @@
 """The command line."""
 
 import logging
-import os
 import re
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,12 +12,11 @@ import jax
 import typer
 from typer import Option
 
-from mnljax import validation
+from mnljax import experiments, tracebacks, validation
 from mnljax.analysis import report as reporting
-from mnljax.analysis import summary_text
-from mnljax.experiments import catalogue, files, load_results, results, run_experiment, storage
-
-FIGURE, REPORT = "regret.png", "report"
+from mnljax.analysis import report_files, summary_text
+from mnljax.analysis.report_files import FIGURE
+from mnljax.experiments import catalogue, files, load_results, results, run_experiment
 
 app = typer.Typer(
     add_completion=False,
@@ -54,17 +51,11 @@ def run(
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the work in DIR.")] = False,
 ) -> None:
-    """Run an experiment. The same command resumes it, or adds what is missing."""
-    again = "run the same command again" + " without --overwrite" * overwrite
-    with _one_line_errors(), _stopping(f"Stopped. Work is saved in {out}; to resume, {again}."):
+    """Run an experiment. The same command plays only what is new, edited or unfinished."""
+    with _notes_and_errors():
         part = None if shard is None else _parsed_shard(shard)
-        if coordinator and not part:
-            raise ValueError("--coordinator needs --shard I/N, to say which process this is")
-        if distributed or coordinator:
-            number, count = (part[0] % part[1], part[1]) if part else (None, None)
-            # JAX's own handler of pre-emption would keep the signal from stopping the sweep.
-            jax.config.update("jax_enable_preemption_service", False)
-            jax.distributed.initialize(coordinator, count, number)
+        if distributed or coordinator is not None:
+            _join_hosts(coordinator, part)
             part = None
         counts = {"seeds": seeds, "episodes": episodes}
         given = {
@@ -76,8 +67,8 @@ def run(
             typer.echo(f"This shard is done. The last to finish writes {out / results.FILE}.")
             return
         typer.echo(f"{loaded.title}\n{summary_text(found)}".strip())
-        storage.write_whole(out / FIGURE, reporting.overview(found))
-        typer.echo(f"Wrote {out / results.FILE} and {out / FIGURE}")
+        figure = report_files.write_overview(found, out, overwrite)
+        typer.echo(f"Wrote {out / results.FILE} and {figure}")
     if found["failed"].any():
         raise typer.Exit(1)
 
@@ -86,18 +77,27 @@ def run(
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")],
 ) -> None:
-    """Write figures and tables to DIR/report."""
-    with _one_line_errors():
+    """Write figures and tables to DIR/report, from as much as has been played."""
+    with _notes_and_errors():
         found = load_results(folder)
-        target = (folder if folder.is_dir() else folder.parent) / REPORT
-        names = []
-        for name, content in reporting.report(found):
-            storage.write_whole(target / name, content)
-            names.append(name)
+        target = (folder if folder.is_dir() else folder.parent) / report_files.REPORT
+        names = [file.name for file in report_files.write_report(found, target)]
         for name, part in reporting.best_by_environment(found).items():
             lines = name, part.attrs.get("selection"), summary_text(part)
             typer.echo("\n".join(filter(None, lines)) + "\n")
         typer.echo(f"Wrote to {target}: {', '.join(names)}")
+
+
+@app.command()
+def prune(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Delete the saved work that the last run in DIR has no use for."""
+    with _notes_and_errors():
+        unused = experiments.prune(folder, dry_run=dry_run)
+        verb, size = "Would delete" if dry_run else "Deleted", sum(unused.values()) / 1e6
+        typer.echo(f"{verb} {len(unused):,} unused files, of {size:,.1f} MB")
 
 
 @app.command("list")
@@ -113,28 +113,37 @@ def _parsed_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-@contextmanager
-def _one_line_errors() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OSError, MemoryError) as error:
-        typer.echo(f"error: {' '.join(str(error).split())}", err=True)
-        raise typer.Exit(2) from None
+def _join_hosts(coordinator: str | None, part: tuple[int, int] | None) -> None:
+    if coordinator is not None:
+        address = re.fullmatch(r"\S+:([0-9]{1,5})", coordinator)
+        if not address or not 0 < int(address[1]) < 2**16:
+            raise ValueError(
+                f"--coordinator is {coordinator!r}; pass HOST:PORT, such as node1:8476"
+            )
+        if not part:
+            raise ValueError("--coordinator needs --shard I/N, to say which process this is")
+    number, count = (part[0] % part[1], part[1]) if part else (None, None)
+    # JAX's own handler of pre-emption would keep the signal from stopping the sweep.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(coordinator, count, number)
 
 
 @contextmanager
-def _stopping(message: str) -> Iterator[None]:
-    """Show the sweep's notes. Stop cleanly on Ctrl-C, and on the signal that a scheduler sends."""
+def _notes_and_errors() -> Iterator[None]:
+    """Bad input is one line. An error in the user's code also shows their frames, and no others."""
     log, notes = logging.getLogger("mnljax"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(notes)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
-    except KeyboardInterrupt:
-        typer.echo(message, err=True)
-        sys.stderr.flush()
-        os._exit(130)  # a normal exit would wait for a thread that is still compiling
+    except Exception as error:
+        stack = tracebacks.users_stack(error)
+        expected = isinstance(error, ValueError | OSError | MemoryError)
+        if tracebacks.wants_all_frames() or not (stack or expected):
+            raise
+        message, kind = " ".join(str(error).split()), type(error).__name__
+        line = f"error: {message or kind}" if expected else f"{kind}: {message}"
+        typer.echo("".join([*stack, line]), err=True)
+        raise typer.Exit(2) from None
     finally:
-        signal.signal(signal.SIGTERM, before)
         log.removeHandler(notes)

@@ -15,13 +15,19 @@ def _cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda x: x.astype(dtype) if np.result_type(x).kind == "f" else x, tree)
 
 
-def in_float64(function: Callable) -> Callable:
-    """`jit(function)`, computed in float64 unless an argument is traced, and then rounded."""
-    as_given = jax.jit(function)
+def rounded_from_float64(function: Callable) -> Callable:
+    """A function of float32 arrays that works in float64. Call it under `jax.enable_x64()`."""
 
-    @jax.jit
+    @wraps(function)
     def rounded(*arguments: Any) -> Any:
         return _cast(function(*_cast(arguments, jnp.float64)), jnp.float32)
+
+    return rounded
+
+
+def in_float64(function: Callable) -> Callable:
+    """`jit(function)`, computed in float64 unless an argument is traced, and then rounded."""
+    as_given, rounded = jax.jit(function), jax.jit(rounded_from_float64(function))
 
     @wraps(function)
     def compute(*arguments: Any) -> Any:

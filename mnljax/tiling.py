@@ -11,7 +11,7 @@ from mnljax.kernels.runs import VECTOR
 from mnljax.models import Model
 
 MOST_CHUNK_EPISODES = 512  # a sweep plays at most this many in one call
-_MOST_DIAGNOSTICS = 10
+MOST_DIAGNOSTICS = 10  # about as many as any agents have between them
 
 # A tile is as wide as keeps one stage's tables, or the Hessians, in a core's own cache.
 _CACHED_NUMBERS = 40 * 2**10
@@ -28,7 +28,7 @@ def tile_bytes(model: Model, agent: Agent, width: int, diagnostics: bool = False
     numbers = model.run_size * 5 // 4 + agent.working_size(model)
     records = 1 + agent.certifies
     if diagnostics:  # they may plan a second time, and keep every stage's tables
-        numbers, records = 2 * numbers, records + _MOST_DIAGNOSTICS
+        numbers, records = 2 * numbers, records + MOST_DIAGNOSTICS
     return width * model.initial.dtype.itemsize * (numbers + 2 * records * MOST_CHUNK_EPISODES)
 
 

@@ -3,7 +3,7 @@
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.files import load_experiment
 from mnljax.experiments.labels import grid
-from mnljax.experiments.results import load_results
+from mnljax.experiments.saved_work import load_results, prune
 from mnljax.experiments.sweep import run_experiment, sweep
 from mnljax.experiments.tiles import run_key
 
@@ -12,6 +12,7 @@ __all__ = [
     "grid",
     "load_experiment",
     "load_results",
+    "prune",
     "run_experiment",
     "run_key",
     "sweep",

@@ -13,12 +13,12 @@ from mnljax import memory, validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import wanted
 from mnljax.envs import Env
-from mnljax.experiments import identity, labels, recording
+from mnljax.experiments import identity, labels, recording, storage
+from mnljax.pytree import classes_in
+from mnljax.tiling import MOST_DIAGNOSTICS
 
 # An environment, a list of instances of one problem, or a dict of either by label.
 Envs = Env | Sequence[Env] | Mapping[str, Env | Sequence[Env]]
-
-_ALL_DIAGNOSTICS = 10  # about as many as any agents have between them
 
 
 class Experiment:
@@ -40,12 +40,10 @@ class Experiment:
     ) -> None:
         self.envs, self.instance_coordinates = _checked_envs(envs)
         self.agents = _checked_agents(agents)
-        _require_compatible(self.envs, self.agents)
         self.episodes = validation.count("episodes", episodes, most=2**31 - 1)
         self.key = jax.random.key(0) if key is None else validation.random_key(key)
         self.batch_size = None if batch_size is None else validation.count("batch_size", batch_size)
-        self.asked = wanted(diagnostics, self.envs, self.agents.values())
-        self.dtype = np.dtype(jnp.result_type(float))
+        labels.require_text("title", title)
         self.title, self.source = title, source
 
         listed = isinstance(seeds, Sequence | np.ndarray | Array) and not isinstance(seeds, str)
@@ -56,18 +54,44 @@ class Experiment:
             digits = recording.default_digits(runs, self.episodes)
         self.digits = validation.count("digits", digits, most=7)
         self.ends = recording.recorded_episodes(self.episodes, self.digits)
-        self.variables = 1 + (_ALL_DIAGNOSTICS if self.asked is True else len(self.asked or ()))
-        self.variables += any(agent.certifies for agent in self.agents.values())
-        self.result_bytes = runs * len(self.ends) * (8 + self.variables * self.dtype.itemsize)
+        self.dtype = np.dtype(jnp.result_type(float))
+        self._require_memory(runs, variables=1)  # before the checks that take time for each run
+        _require_compatible(self.envs, self.agents)
+        self.asked = wanted(diagnostics, self.envs, self.agents.values())
+        recorded = 1 + (MOST_DIAGNOSTICS if self.asked is True else len(self.asked or ()))
+        self._require_memory(runs, recorded + any(x.certifies for x in self.agents.values()))
+        self.seeds = _checked_seeds(seeds)
+
+        self.labels = list(map(str, self.agents))
+        self.settings = [jax.tree.map(_on_host, agent) for agent in self.agents.values()]
+        # Agents of one kind on instances of one shape differ only in numbers, and share a program.
+        self.kinds, self.shapes = _structures(self.settings), _structures(self.envs)
+        examples = (
+            *dict(zip(self.kinds, self.settings, strict=True)).values(),
+            *dict(zip(self.shapes, self.envs, strict=True)).values(),
+        )
+        self.is_built_in = all(map(identity.is_built_in, examples))
+
+    def _require_memory(self, runs: int, variables: int) -> None:
+        self.variables = variables
+        self.result_bytes = runs * len(self.ends) * (8 + variables * self.dtype.itemsize)
         fix = "use fewer runs or diagnostics, or record fewer episodes with a lower `digits`"
         memory.require(f"the results of {runs:,} runs", 2 * self.result_bytes, fix)
-        self.seeds = _checked_seeds(seeds)
-        self._seed_order, self._sorted_seeds = np.argsort(self.seeds), np.sort(self.seeds)
-        self.fingerprints = {label: identity.fingerprint(x) for label, x in self.agents.items()}
 
-    def columns(self, seeds: np.ndarray) -> np.ndarray:
-        """Where these are among the experiment's seeds. One that is absent gets another's place."""
-        return self._seed_order[np.searchsorted(self._sorted_seeds[:-1], seeds)]
+
+def _on_host(leaf: Any) -> Any:
+    return leaf if storage.is_key(leaf) else np.asarray(leaf, jnp.result_type(leaf))
+
+
+def _structures(trees: Sequence[Any]) -> list[int]:
+    """A number for each pytree, the same for those that differ only in their leaves' values."""
+    numbers: dict[Any, int] = {}
+    found = []
+    for tree in trees:
+        leaves, structure = jax.tree.flatten(tree)
+        outline = structure, classes_in(tree), tuple((x.shape, x.dtype) for x in leaves)
+        found.append(numbers.setdefault(outline, len(numbers)))
+    return found
 
 
 def _checked_envs(envs: Any) -> tuple[list[Env], dict[str, Any]]:
@@ -93,12 +117,12 @@ def _checked_envs(envs: Any) -> tuple[list[Env], dict[str, Any]]:
         if env.model.batch_rank:
             raise ValueError(f"{place} is a batch made by vmap; pass a list of instances")
     names = [name for _, name in places]
-    coordinates: dict[str, Any] = {"instance": np.arange(len(places))}
+    coordinates: dict[str, Any] = {"instance": ("instance", np.arange(len(places)))}
     if isinstance(envs, Mapping):
         coordinates |= labels.coordinates(names, "instance", "problem", "env_")
         coordinates["environment"] = "instance", list(map(str, names))
         if all(isinstance(env, Env) for env in envs.values()):
-            coordinates["instance"] = list(map(str, names))
+            coordinates["instance"] = coordinates["environment"]
     return [lists[name][draw] for draw, name in places], coordinates
 
 
@@ -109,6 +133,7 @@ def _checked_agents(agents: Any) -> dict[str, Agent]:
     for label in labelled:
         if not isinstance(label, str):
             raise ValueError(f"agents has the label {label!r}; use a string, such as '{label}'")
+        labels.require_text("the label", label)
     labelled = {label: as_agent(f"agents[{label!r}]", x) for label, x in labelled.items()}
     for path, leaf in jax.tree.leaves_with_path(labelled):
         if not isinstance(leaf, int | float | np.generic | np.ndarray | Array):

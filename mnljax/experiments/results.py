@@ -1,28 +1,19 @@
-"""A sweep's results as a labelled dataset, and as a netCDF file."""
+"""A sweep's results as a labelled dataset, and as the content of a netCDF file."""
 
 import io
-import logging
-import platform
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from mnljax.agents import Agent
-from mnljax.envs import Env
-from mnljax.experiments import checkpoints, labels, storage, version1
-from mnljax.experiments.experiment import Experiment
+from mnljax.experiments import unfinished
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.recording import RUNS, Sums, curves
-from mnljax.precision import in_float64
-from mnljax.simulation import optimal_value
+from mnljax.experiments.request import Request
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -30,102 +21,115 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 FILE = "results.nc"
 
-log = logging.getLogger("mnljax")
+_CHUNK_VALUES = 2**17
 
 
 class Tables:
-    """[agent, instance, seed, recorded episode] arrays, which finished tiles fill."""
+    """[agent, instance, seed, recorded episode] arrays, which tiles fill."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self._filling = experiment, threading.Lock()
-        runs = len(experiment.agents), len(experiment.envs), len(experiment.seeds)
-        self._agents = np.array(list(experiment.fingerprints.values()))
-        self.widths = np.zeros(runs, np.int32)  # 0 until a run is filled
-        self.cumulative = np.empty((*runs, len(experiment.ends)))
+    def __init__(self, request: Request) -> None:
+        self.request, self._filling = request, threading.Lock()
+        self.widths = np.zeros(request.shape, np.int32)
+        self.played = np.zeros(request.shape, np.int64)
+        self.failed = np.zeros(request.shape, bool)
+        self.cumulative = np.empty((*request.shape, len(request.ends)))
         # A diagnostic stays NaN for an agent that does not have it.
         self.means: dict[str, np.ndarray] = defaultdict(
-            lambda: np.full(self.cumulative.shape, np.nan, experiment.dtype)
+            lambda: np.full(self.cumulative.shape, np.nan, request.precision)
         )
         self.platforms: dict[str, set[str]] = defaultdict(set)
 
-    def fill(self, agent: str, tile: Tile, sums: Sums, platform: Mapping[str, str]) -> None:
+    @property
+    def finished(self) -> np.ndarray:
+        return self.played == self.request.episodes
+
+    def fill(self, tile: Tile, sums: Sums, platform: Mapping[str, str]) -> None:
         cumulative, means = curves(sums.ends, sums.tables)
-        runs = tile.instances, self.experiment.columns(tile.seeds)
         with self._filling:
-            for row in np.flatnonzero(self._agents == agent):
-                self.widths[row, *runs] = tile.width
-                self.cumulative[row, *runs] = cumulative
-                for name, table in means.items():
-                    self.means[name][row, *runs] = table
+            self.widths[tile.runs], self.played[tile.runs] = tile.form.width, sums.done
+            self.failed[tile.runs] = np.isinf(cumulative[:, -1])
+            self.cumulative[tile.runs] = cumulative
+            for name, table in means.items():
+                self.means[name][tile.runs] = table
             for name, value in platform.items():
                 self.platforms[name].add(value)
 
     def dataset(self) -> "xr.Dataset":
-        """Label the tables, and record what produced them."""
+        """Label the tables, and record what produced them. What no run has reached is NaN."""
         import xarray as xr
 
-        experiment, agents = self.experiment, list(self.experiment.agents)
-        failed = np.isinf(self.cumulative[..., -1])
-        _warn_of_failures(agents, failed)
-        facts = jax.device_get([_facts(env) for env in experiment.envs])
-        names = dict.fromkeys(name for one in facts for name in one)
-        libraries = "mnljax", "jaxlib", "flax", "numpy", "xarray"
-        texts = {"title": experiment.title, "experiment": experiment.source}
-        coordinates = {
-            "agent": list(map(str, agents)),
-            **labels.coordinates(agents, "agent", "algorithm", "agent_"),
-            **experiment.instance_coordinates,
-            "seed": experiment.seeds.astype(np.int64),
-            "episode": experiment.ends,
-        }
+        request, whole = self.request, self.finished.all()
         variables: dict[str, Any] = {
             "cumulative_regret": ((*RUNS, "episode"), self.cumulative),
-            "failed": (RUNS, failed),
+            "failed": (RUNS, self.failed),
             "batch_size": (RUNS, self.widths),
-            "definition": ("agent", [repr(agent) for agent in experiment.agents.values()]),
-            **{name: ("instance", [one.get(name, np.nan) for one in facts]) for name in names},
+            **request.facts,
         }
+        if not whole:
+            variables[unfinished.PLAYED] = RUNS, self.played
+            for table in self.cumulative, *self.means.values():
+                table[request.ends > self.played[..., None]] = np.nan
         means = {name: ((*RUNS, "episode"), self.means[name]) for name in sorted(self.means)}
         # An agent's own names must not replace these.
-        for kind, own in ("diagnostic", means), ("constant", _constants_table(experiment)):
-            taken = variables.keys() | coordinates.keys()
+        for kind, own in ("diagnostic", means), ("constant", request.constants):
+            taken = variables.keys() | request.coordinates.keys()
             variables |= {f"{kind}_" * (name in taken) + name: x for name, x in own.items()}
-        return xr.Dataset(
-            variables,
-            coordinates,
-            attrs={
-                "format_version": FORMAT_VERSION,
-                **{name: text for name, text in texts.items() if text},
-                **{name: ", ".join(sorted(values)) for name, values in self.platforms.items()},
-                **{f"{name}_version": version(name) for name in libraries},
-                "python_version": platform.python_version(),
-                "precision": experiment.dtype.name,
-                "key": storage.host_array(experiment.key),
-            },
-        )
+        attrs = {
+            "format_version": FORMAT_VERSION,
+            **request.attrs,
+            **{name: ", ".join(sorted(values)) for name, values in self.platforms.items()},
+            "precision": request.precision,
+            "key": np.array(request.key, np.uint32),
+        }
+        results = xr.Dataset(variables, request.coordinates, attrs)
+        if whole:
+            return results
+        results = results.sel(episode=slice(self.played.max()))
+        return results.assign_attrs(progress=unfinished.progress_text(results, request.episodes))
 
 
-def write_results(results: "xr.Dataset", path: Path) -> None:
-    # HDF5 writes to memory first, because it does not survive a full disk.
+def warn_of_failures(results: "xr.Dataset") -> None:
+    for label, runs in zip(results.agent.values.tolist(), results["failed"].values, strict=True):
+        if runs.any():
+            warnings.warn(
+                f"{runs.sum()} of {runs.size} runs of {label!r} turned non-finite; their regret is "
+                "recorded as infinite, and results['failed'] says which. Playing a forbidden "
+                "action counts as such",
+                RuntimeWarning,
+                stacklevel=6,
+            )
+
+
+def encoded(results: "xr.Dataset") -> memoryview:
+    """A netCDF file's content. HDF5 writes to memory, because it does not survive a full disk."""
+    encoding = {
+        name: {
+            "zlib": True,
+            "complevel": 1,
+            "shuffle": True,
+            "fletcher32": True,
+            "chunksizes": _chunk(variable.shape),
+        }
+        for name, variable in results.variables.items()
+        if variable.dtype.kind in "biuf" and variable.size
+    }
     content = io.BytesIO()
-    results.to_netcdf(content, engine="h5netcdf")
-    storage.write_whole(path, content.getbuffer())
+    results.to_netcdf(content, engine="h5netcdf", encoding=encoding)
+    return content.getbuffer()
 
 
-def load_results(path: str | Path) -> "xr.Dataset":
-    """The results in a file, or in a sweep's folder. `xarray.open_dataset` reads them too."""
+def _chunk(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Whole curves, of as many runs as fit."""
+    sizes, room = [], _CHUNK_VALUES
+    for length in reversed(shape):
+        sizes.append(min(length, room))
+        room //= sizes[-1]
+    return tuple(reversed(sizes))
+
+
+def read(path: Path) -> "xr.Dataset":
     import xarray as xr
 
-    path = Path(path, FILE) if Path(path).is_dir() else Path(path)
-    saved = path.parent / checkpoints.FOLDER
-    if not path.exists():
-        for folder in (saved, path.parent) if path.name == FILE else ():
-            if version1.found_in(folder):
-                return _from_version_1(folder)
-        raise ValueError(f"there is no {path}; run the experiment to its end first")
-    if (saved / checkpoints.REQUEST).exists():
-        rest = f"; pass {saved} to read what that run saved" * version1.found_in(saved)
-        log.warning("%s is from before a run in its folder that has not finished%s", path, rest)
     try:
         results = xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
@@ -137,48 +141,3 @@ def load_results(path: str | Path) -> "xr.Dataset":
             "pass a file that mnljax wrote, or upgrade it"
         )
     return results
-
-
-def _from_version_1(folder: Path) -> "xr.Dataset":
-    results = version1.read(folder)
-    log.warning(
-        "Read the version 1 checkpoints in %s. They do not name environments, so instances of one "
-        "shape count as one problem. What a run did not reach is NaN, which xarray's own means "
-        "skip.\n%s",
-        folder,
-        results.attrs["progress"],
-    )
-    return results.assign_attrs(format_version=FORMAT_VERSION)
-
-
-def _warn_of_failures(agents: Iterable[str], failed: np.ndarray) -> None:
-    for label, runs in zip(agents, failed, strict=True):
-        if runs.any():
-            warnings.warn(
-                f"{runs.sum()} of {runs.size} runs of {label!r} turned non-finite; their regret is "
-                "recorded as infinite, and results['failed'] says which. Playing a forbidden "
-                "action counts as such",
-                RuntimeWarning,
-                stacklevel=5,
-            )
-
-
-@in_float64
-def _facts(env: Env) -> dict[str, Any]:
-    return {"optimal_value": optimal_value(env), "bound": env.bound} | env.model.facts()
-
-
-@jax.jit
-def _constants(agent: Agent, env: Env, episode: int) -> dict[str, Array]:
-    return agent.constants(env.model, episode)
-
-
-def _constants_table(experiment: Experiment) -> dict[str, Any]:
-    """Each constant at the last episode; NaN for an agent that does not have it."""
-    shape = len(experiment.agents), len(experiment.envs)
-    table: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan))
-    for row, agent in enumerate(experiment.agents.values()):
-        for column, env in enumerate(experiment.envs):
-            for name, value in _constants(agent, env, experiment.episodes).items():
-                table[name][row, column] = value
-    return {name: (RUNS[:2], values) for name, values in table.items()}

@@ -1,54 +1,66 @@
 """What is left of a sweep for this process to do, and whether that fits."""
 
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from mnljax import memory
 from mnljax.experiments import layout
-from mnljax.experiments.checkpoints import Saved
 from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.layout import Tile
+from mnljax.experiments.reuse import Judge, Source
 from mnljax.experiments.workers import Job
 from mnljax.tiling import tile_bytes
 
+# So many programs begin before any goes on. They compile side by side, and are timed early.
+_PROGRAMS_AT_ONCE = 8
+
 
 def jobs(
-    experiment: Experiment, saved: Sequence[Saved], shard: layout.Shard, threads: Sequence[Any]
+    judge: Judge,
+    resumed: Sequence[Source],
+    missing: np.ndarray,
+    threads: Sequence[Any],
+    shards: int = 1,
 ) -> list[Job]:
-    """Unfinished tiles, each for the shard that owns its first run, then the runs in no tile."""
-    envs, seeds, found = experiment.envs, experiment.seeds, []
-    own = shard.owns(len(envs), len(seeds))
-    agents = {experiment.fingerprints[label]: x for label, x in experiment.agents.items()}
-    for fingerprint, agent in agents.items():
-        missing = own.copy()
-        for one in (one for one in saved if one.agent == fingerprint):
-            columns = experiment.columns(one.tile.seeds)
-            missing[one.tile.instances, columns] = False
-            if one.done < experiment.episodes and own[one.tile.instances[0], columns[0]]:
-                found.append(Job(fingerprint, agent, one.tile, one))
-        new = layout.tiles(envs, agent, seeds, missing, threads, experiment.batch_size, shard.of)
-        found += [Job(fingerprint, agent, tile) for tile in new]
-    return found
+    """The unfinished tiles, and new ones for the runs that are true in `missing`."""
 
+    def job(tile: Tile, source: Source | None = None) -> Job:
+        return Job(tile, judge.trace(tile.agents[0], tile.instances[0], tile.form), source)
 
-def episodes_left(experiment: Experiment, todo: Sequence[Job]) -> int:
-    return sum(
-        len(job.tile.seeds) * (experiment.episodes - (job.saved.done if job.saved else 0))
-        for job in todo
-    )
+    found = [job(source.tile, source) for source in resumed]
+    found += map(job, layout.tiles(judge.programs.experiment, missing, threads, shards))
+    numbers: dict[Any, int] = {}
+    met = Counter[Any]()
+
+    def turn(job: Job) -> tuple[int, bool]:
+        met[job.programs] += 1
+        number = numbers.setdefault(job.programs, len(numbers))
+        return number // _PROGRAMS_AT_ONCE, met[job.programs] > 1
+
+    return sorted(found, key=turn)
 
 
 def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[Any]) -> list[Any]:
     """As many of the threads as memory allows, or a `ValueError` if not even one fits."""
-    kinds = {(job.fingerprint, job.tile.instances[0], job.tile.width): job for job in todo}.values()
     needs = (
-        tile_bytes(experiment.envs[j.tile.instances[0]].model, j.agent, j.tile.width) for j in kinds
+        tile_bytes(
+            experiment.envs[tile.instances[0]].model,
+            experiment.settings[tile.agents[0]],
+            tile.form.width,
+            bool(experiment.asked),
+        )
+        for tile in {job.programs: job.tile for job in todo}.values()
     )
     need, left = max(needs, default=1), layout.device_bytes(threads[0])
     fix = "use a smaller problem or batch_size, or more memory"
+    if left is None:
+        return threads
     if threads[0].platform != "cpu":
         memory.require("one batch of runs", need, fix, left)
         return threads
@@ -59,16 +71,13 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
 def require_disk(experiment: Experiment, todo: Sequence[Job], folder: Path) -> None:
     """The results, the sums behind them, the agents' states and the instances."""
     needed = experiment.result_bytes + sum(map(_size, experiment.envs))
-    states: dict[tuple[str, int], int] = {}
-    for job in (job for job in todo if not job.saved):
-        model = experiment.envs[job.tile.instances[0]].model
-        kind = job.fingerprint, model.run_size
-        if kind not in states:
-            states[kind] = _size(jax.eval_shape(job.agent.init, model))
-        needed += job.tile.width * (states[kind] + 8 * len(experiment.ends) * experiment.variables)
-    fix = "free some space, or record fewer episodes with a lower `digits`"
-    free = shutil.disk_usage(folder).free
-    memory.require(f"the files in {folder}", needed, fix, free)
+    for job in todo:
+        sums = 8 * len(experiment.ends) * len(job.programs.advance.returns[1])
+        needed += job.tile.size * sums + _size(job.programs.advance.returns[0])
+    usage = shutil.disk_usage(folder)
+    if usage.total:  # some network file systems report nothing but zeros
+        fix = "free some space, for example with `mnljax prune`, or use a lower `digits`"
+        memory.require(f"the files in {folder}", needed, fix, usage.free)
 
 
 def _size(tree: Any) -> int:

@@ -14,7 +14,10 @@ import jax
 import numpy as np
 
 PARTIAL = ".mnljax-*.partial"
-_RECOMPUTE = "delete that one file, and the same command will compute what it held again"
+
+
+class DamagedError(ValueError):
+    pass
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:
@@ -51,7 +54,7 @@ def read_npz(path: Path, wanted: Callable[[str], bool] = bool) -> dict[str, np.n
 
 
 def read_arrays(
-    path: Path, wanted: Callable[[str], bool] = bool, fix: str = _RECOMPUTE
+    path: Path, wanted: Callable[[str], bool] = bool
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header, and the arrays whose names are `wanted`: by default all."""
     try:
@@ -59,37 +62,28 @@ def read_arrays(
         header, names = json.loads(arrays["header"].item())
         return header, {name: arrays[name] for name in names if wanted(name)}
     except (ValueError, KeyError) as error:
-        raise ValueError(f"the checkpoint {path} is damaged ({error}); {fix}") from None
+        raise DamagedError(f"the checkpoint {path} is damaged ({error})") from None
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def host_array(leaf: Any) -> np.ndarray:
-    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
 
 
 def flatten(tree: Any) -> dict[str, np.ndarray]:
-    """A pytree's leaves on the host, by path."""
-    return {
-        f"leaf{jax.tree_util.keystr(path)}": host_array(x)
-        for path, x in jax.tree.leaves_with_path(tree)
-    }
+    """A pytree's leaves on the host. They are numbered, so that its fields may be renamed."""
+    return {f"leaf.{number}": host_array(x) for number, x in enumerate(jax.tree.leaves(tree))}
 
 
 def unflatten(arrays: Mapping[str, Any], like: Any) -> Any:
-    """The inverse of `flatten`, for a pytree of the structure, shapes and dtypes of `like`."""
-    expected = flatten(like)
-    if {n: (x.shape, x.dtype) for n, x in expected.items()} != {
-        n: (x.shape, x.dtype) for n, x in arrays.items() if n.startswith("leaf")
-    }:
-        raise ValueError("the agent's state has another form than the saved one")
+    """The inverse of `flatten`, for a pytree of the structure of `like`."""
     leaves, structure = jax.tree.flatten(like)
+    stored = (arrays[f"leaf.{number}"] for number in range(len(leaves)))
     restored = (
-        jax.random.wrap_key_data(arrays[name], impl=jax.random.key_impl(leaf))
-        if _is_key(leaf)
-        else jax.device_put(arrays[name])
-        for name, leaf in zip(expected, leaves, strict=True)
+        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key(leaf) else array
+        for array, leaf in zip(stored, leaves, strict=True)
     )
     return jax.tree.unflatten(structure, restored)

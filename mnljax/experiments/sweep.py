@@ -1,26 +1,27 @@
 """Running an experiment: in memory, or in a folder that it can resume from and share."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from mnljax import validation
 from mnljax.agents.base import Agent
-from mnljax.experiments import layout, results, schedule, storage, version1, workers
-from mnljax.experiments.checkpoints import FOLDER, REQUEST, Checkpoints
+from mnljax.experiments import layout, results, schedule, workers
 from mnljax.experiments.experiment import Envs, Experiment
+from mnljax.experiments.programs import Programs
+from mnljax.experiments.request import Request
+from mnljax.experiments.reuse import Judge
+from mnljax.tracebacks import with_users_frames_only
 
 if TYPE_CHECKING:
     import xarray as xr
 
-log = logging.getLogger("mnljax")
 
-
+@with_users_frames_only
 def sweep(
     envs: Envs,
     agents: Agent | Mapping[str, Agent],
@@ -47,9 +48,9 @@ def sweep(
         batch_size: how many runs advance together; by default it suits the device.
         digits: record the episodes that have at most this many significant digits, and the last.
             By default 4, which is every episode to 10,000, or fewer in a very large sweep.
-        out: a folder for checkpoints and `results.nc`. The same call resumes from it, and one with
-            more seeds, episodes, agents or instances computes only what is missing.
-        progress: whether to show a progress bar when standard error is a terminal.
+        out: a folder for checkpoints and `results.nc`. A sweep plays only the runs that it does
+            not hold, with the code and the problem as they are now.
+        progress: whether to say on standard error what is happening, and the time left.
 
     Returns:
         `regret` and `cumulative_regret` by agent, instance, seed and episode, with the constants
@@ -63,6 +64,7 @@ def sweep(
     return found
 
 
+@with_users_frames_only
 def run_experiment(
     experiment: Experiment,
     out: str | Path | None = None,
@@ -84,91 +86,20 @@ def run_experiment(
         raise ValueError("shards need one `out` folder that they share, and cannot overwrite it")
     with jax.enable_x64(experiment.dtype == "float64"):
         if out is None:
-            return _in_memory(experiment, progress).dataset()
-        return _in_folder(experiment, Path(out), part, together, overwrite, progress)
+            found: xr.Dataset | None = _in_memory(experiment, progress)
+        else:
+            from mnljax.experiments.folder import Folder
 
-
-def _in_memory(experiment: Experiment, progress: bool) -> results.Tables:
-    threads = layout.workers(layout.local_devices())
-    todo = schedule.jobs(experiment, [], layout.Shard(), threads)
-    threads = schedule.fitting_threads(experiment, todo, threads)
-    tables = results.Tables(experiment)
-    with _progress_bar(schedule.episodes_left(experiment, todo), progress) as report:
-        workers.play_jobs(experiment, todo, threads, None, tables, report)
-    return tables
-
-
-def _in_folder(
-    experiment: Experiment,
-    out: Path,
-    shard: layout.Shard,
-    together: bool,
-    overwrite: bool,
-    progress: bool,
-) -> "xr.Dataset | None":
-    from mnljax.experiments.locks import Locks
-
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out} is a file; pass a folder")
-    if not overwrite:
-        version1.refuse_to_resume(out / FOLDER)
-    checkpoints = Checkpoints(out / FOLDER, experiment)
-    locks = Locks(checkpoints.folder / "locks", shard)
-    threads = layout.workers(layout.local_devices())
-    try:
-        with locks.entering() as alone:
-            saved = [] if overwrite else checkpoints.survey()
-            if not saved and not overwrite and (out / results.FILE).exists():
-                raise ValueError(
-                    f"{out / results.FILE} already exists, with no checkpoints to go on from; "
-                    "use another folder, or ask to overwrite it"
-                )
-            todo = schedule.jobs(experiment, saved, shard, threads)
-            threads = schedule.fitting_threads(experiment, todo, threads)
-            schedule.require_disk(experiment, todo, out)
-            if alone and not saved:
-                checkpoints.clear()
-            checkpoints.keep_instances()
-            checkpoints.keep_request(alone)
-            leftovers = *out.glob(storage.PARTIAL), *checkpoints.folder.rglob(storage.PARTIAL)
-            for partial in leftovers if alone else ():
-                partial.unlink()
-        tables, left = results.Tables(experiment), schedule.episodes_left(experiment, todo)
-        if saved:
-            log.info("Resuming from %s, with %s episodes left to play", out, f"{left:,}")
-        with _progress_bar(left, progress) as report:
-            workers.play_jobs(experiment, todo, threads, checkpoints, tables, report)
-        if together:
-            locks.wait_for_others()
-        played = {checkpoints.path(job.fingerprint, job.tile) for job in todo}
-        return _merge(checkpoints, tables, played, out / results.FILE)
-    finally:
-        locks.own.release()
-
-
-def _merge(
-    checkpoints: Checkpoints, tables: results.Tables, played: set[Path], path: Path
-) -> "xr.Dataset | None":
-    """Add the tiles of other processes, earlier or elsewhere, and write the results if whole."""
-    for saved, arrays in map(checkpoints.read, sorted(set(checkpoints.files()) - played)):
-        if saved.done == checkpoints.experiment.episodes:
-            tables.fill(saved.agent, saved.tile, checkpoints.sums(arrays), saved.platform)
-    if not tables.widths.all():
-        return None
-    found = tables.dataset()
-    results.write_results(found, path)
-    (checkpoints.folder / REQUEST).unlink(missing_ok=True)
+            found = Folder(experiment, Path(out), part).run(together, overwrite, progress)
+    if found is not None:
+        results.warn_of_failures(found)
     return found
 
 
-@contextmanager
-def _progress_bar(episodes: int, wanted: bool) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(
-        console=console, transient=True, disable=not (wanted and console.is_terminal)
-    ) as bar:
-        task = bar.add_task("Sweeping", total=episodes)
-        yield lambda played: bar.advance(task, played)
+def _in_memory(experiment: Experiment, progress: bool) -> "xr.Dataset":
+    programs = Programs(experiment, fresh=False)
+    request, threads = Request.of(programs), layout.workers(layout.local_devices())
+    todo = schedule.jobs(Judge(request, programs), [], np.ones(request.shape, bool), threads)
+    threads, tables = schedule.fitting_threads(experiment, todo, threads), results.Tables(request)
+    workers.play_jobs(experiment, todo, threads, None, tables, progress)
+    return tables.dataset()

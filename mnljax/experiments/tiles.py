@@ -1,8 +1,9 @@
-"""A tile: runs of one agent that advance together, along the last axis of every array."""
+"""A tile: runs of one kind of agent that advance together, along the last axis of every array."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -13,8 +14,9 @@ from jax import Array
 from mnljax.agents import Agent
 from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env
+from mnljax.experiments.storage import is_key
 from mnljax.kernels.runs import for_each_run, per_run
-from mnljax.precision import in_float64
+from mnljax.models import Model
 from mnljax.simulation import play
 from mnljax.tiling import MOST_CHUNK_EPISODES, compiler_options
 
@@ -36,17 +38,33 @@ def run_key(key: Array, instance: int | Array, seed: int | Array) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, instance), seed)
 
 
-def side_by_side(trees: Sequence[Any]) -> Any:
-    """Pytrees of one shape as one, with a last axis over them. Integers stay integers."""
-    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *trees))
+def side_by_side(trees: Sequence[Any], varying: Container[int] | None = None) -> Any:
+    """Pytrees of one shape as one, with a last axis over them. Integers stay integers.
+
+    If the numbers of the `varying` leaves are given, the others keep one copy.
+    """
+
+    def stacked(number: int, leaves: Sequence[Any]) -> Any:
+        kept = leaves if varying is None or number in varying else leaves[:1]
+        return (jnp if is_key(leaves[0]) else np).stack(kept, axis=-1)
+
+    columns = zip(*map(jax.tree.leaves, trees), strict=True)
+    leaves = jax.device_put(list(starmap(stacked, enumerate(columns))))
+    return jax.tree.unflatten(jax.tree.structure(trees[0]), leaves)
 
 
-@in_float64
+def facts(env: Env) -> dict[str, Any]:
+    return {"optimal_value": env.dynamics().optimal_value, "bound": env.bound} | env.model.facts()
+
+
+def constants(agent: Agent, model: Model, episode: Array) -> dict[str, Array]:
+    return agent.constants(model, episode)
+
+
 def prepare(env: Env) -> Dynamics:
     return per_run(lambda one: one.dynamics())(env)
 
 
-@jax.jit
 def begin(
     key: Array, instances: Array, seeds: Array, dynamics: Dynamics, agent: Agent
 ) -> tuple[Array, Any]:
@@ -58,18 +76,16 @@ def begin(
     return keys, for_each_run(state, len(keys))
 
 
-@cache
-def advance(alone: bool) -> Callable:
-    """`_advance` compiled, for tiles of one run or of several."""
-    options = compiler_options(alone) | _SWEEP_OPTIONS
-    return jax.jit(_advance, static_argnames="asked", compiler_options=options)
+def options(alone: bool) -> dict[str, Any]:
+    """For compiling `advance`, for tiles of one run or of several."""
+    return compiler_options(alone) | _SWEEP_OPTIONS
 
 
-def _advance(
+def advance(
+    asked: Wanted,
     keys: Array,
     dynamics: Dynamics,
     agent: Agent,
-    asked: Wanted,
     state: Any,
     done: Array,
     count: Array,

@@ -70,7 +70,7 @@ def dataset(saved: Sequence[SavedRuns], dtype: np.dtype) -> "xr.Dataset":
     for name, table in means.items():
         variables["diagnostic_" * (name in taken) + name] = (*RUNS, "episode"), table
     results = xr.Dataset(variables, coordinates)
-    return results.assign_attrs(progress=_progress_text(results))
+    return results.assign_attrs(progress=progress_text(results))
 
 
 def progress(results: "xr.Dataset") -> "pd.DataFrame":
@@ -86,10 +86,12 @@ def progress(results: "xr.Dataset") -> "pd.DataFrame":
     return table.assign(**{name: x.fillna(0).astype(int).values for name, x in columns.items()})
 
 
-def _progress_text(results: "xr.Dataset") -> str:
+def progress_text(results: "xr.Dataset", episodes: int | None = None) -> str:
     return "\n".join(
-        f"{agent}: {saved:,} of {saved + absent:,} runs are saved, to episode {fewest:,}"
+        f"{agent}: {saved:,} of {saved + absent:,} runs are saved"
+        + f", to episode {fewest:,}" * (saved > 0)
         + f" at least and {most:,} at most" * (most > fewest)
+        + (f", of {episodes:,}" if episodes and saved else "")
         for agent, saved, absent, fewest, most in progress(results).itertuples()
     )
 

@@ -7,6 +7,7 @@ Users keep these files, so this spells out their layout and uses no class of a m
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,8 +19,6 @@ from mnljax.experiments import storage, unfinished
 if TYPE_CHECKING:
     import xarray as xr
 
-_DAMAGED = "move that one file elsewhere to read the other runs"
-
 
 def found_in(folder: Path) -> bool:
     """Whether this folder of checkpoints has a tile of version 1."""
@@ -30,19 +29,13 @@ def found_in(folder: Path) -> bool:
     return False
 
 
-def refuse_to_resume(folder: Path) -> None:
-    if found_in(folder):
-        raise ValueError(
-            f"{folder} has checkpoints of format version 1. They cannot be resumed, because this "
-            "mnljax stores states differently and gives other numbers. Read their runs with "
-            f"mnljax.load_results({str(folder)!r}) or `mnljax report` on that folder. For new runs "
-            "use another folder, or ask to overwrite this one, which deletes them"
-        )
+def is_unfinished(folder: Path) -> bool:
+    return (folder / "unfinished.npz").exists() and found_in(folder)
 
 
 def read(folder: Path) -> "xr.Dataset":
     """Every saved run, as far as it got."""
-    files = {path: _read(path) for path in _files(folder) if _is_version_1(path)}
+    files = {path: _read(path, _is_record) for path in _files(folder) if _is_version_1(path)}
     first, settings = next((path, header["settings"]) for path, (header, _) in files.items())
     platforms = defaultdict(set)
     for path, (header, _) in files.items():
@@ -82,15 +75,22 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _header(path: Path) -> dict[str, Any]:
-    return storage.read_arrays(path, lambda name: False, _DAMAGED)[0]
+    return _read(path, lambda name: False)[0]
 
 
 def _is_version_1(path: Path) -> bool:
     return _header(path).get("settings", {}).get("checkpoint format") == 1
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    return storage.read_arrays(path, lambda name: not name.startswith("leaf"), _DAMAGED)
+def _is_record(name: str) -> bool:
+    return not name.startswith("leaf")
+
+
+def _read(path: Path, wanted: Callable) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        return storage.read_arrays(path, wanted)
+    except storage.DamagedError as error:
+        raise ValueError(f"{error}; move that one file elsewhere to read the other runs") from None
 
 
 def _labels(files: dict[Path, Any]) -> dict[str, str]:

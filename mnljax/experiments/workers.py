@@ -1,37 +1,83 @@
 """Playing tiles on a pool of threads. XLA releases the GIL, so each keeps a core or a GPU busy."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 
-from mnljax import memory
-from mnljax.agents import Agent
-from mnljax.experiments import tiles
-from mnljax.experiments.checkpoints import Checkpoints, Saved
+from mnljax import memory, stopping
+from mnljax.experiments import storage, tiles
+from mnljax.experiments.checkpoints import Checkpoints
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
+from mnljax.experiments.programs import TilePrograms
+from mnljax.experiments.progress import Progress
 from mnljax.experiments.recording import Sums
 from mnljax.experiments.results import Tables
+from mnljax.experiments.reuse import Source
 
 CHECKPOINT_SECONDS = 4.0
 # How long a stop waits for threads to save. One that is compiling has nothing to save.
 _STOPPING_SECONDS = 3.0
+_WAKING_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
+
+log = logging.getLogger("mnljax")
 
 
 class Job(NamedTuple):
-    fingerprint: str
-    agent: Agent
     tile: Tile
-    saved: Saved | None = None
+    programs: TilePrograms
+    source: Source | None = None
+
+    def episodes_left(self, episodes: int) -> int:
+        return self.tile.size * (episodes - (self.source.saved.done if self.source else 0))
 
 
-def platform(device: Any) -> dict[str, str]:
-    return {"device": device.device_kind, "jax_version": jax.__version__}
+def play_jobs(
+    experiment: Experiment,
+    jobs: Sequence[Job],
+    threads: Sequence[Any],
+    checkpoints: Checkpoints | None,
+    tables: Tables,
+    shown: bool,
+) -> None:
+    """Play each tile to the last episode. An error or Ctrl-C stops all at the end of a chunk."""
+    if not jobs:
+        return
+    progress = Progress(len(threads), shown)
+    for job in jobs:
+        progress.expect(job.programs, job.episodes_left(experiment.episodes))
+    crew = _Crew(experiment, jobs, checkpoints, tables, progress)
+    limit = _blas().limit(limits=1)  # its threads would fight the tiles for the cores
+    pool, futures = ThreadPoolExecutor(len(threads)), list[Future]()
+    with stopping.deferred() as interrupted:
+        try:
+            futures.extend(pool.submit(crew.work, device) for device in threads)
+            with progress:
+                while not interrupted and _still_working(futures):
+                    progress.show()
+        finally:
+            crew.stop.set()
+            wait(futures, _STOPPING_SECONDS)
+            pool.shutdown(wait=False)
+            limit.restore_original_limits()
+        if interrupted and checkpoints:
+            again = "run the same command again, without --overwrite"
+            log.info("Work is saved in %s; to resume, %s.", checkpoints.out, again)
+
+
+def _still_working(futures: Sequence[Future]) -> bool:
+    """Waits a moment, and raises a thread's error."""
+    done, running = wait(futures, _WAKING_SECONDS, FIRST_EXCEPTION)
+    for future in done:
+        future.result()
+    return bool(running)
 
 
 @cache
@@ -42,81 +88,98 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def play_jobs(
-    experiment: Experiment,
-    jobs: Sequence[Job],
-    threads: Sequence[Any],
-    checkpoints: Checkpoints | None,
-    tables: Tables,
-    report: Callable[[int], None],
-) -> None:
-    """Play each tile to the last episode. An error or Ctrl-C stops all at the end of a chunk."""
-    stop, starting = threading.Event(), threading.Lock()
-    waiting, prepared, met = iter(jobs), dict[Any, Any](), set[Any]()
+class _Crew:
+    """What the threads share."""
 
-    def start(job: Job, device: Any) -> tuple[Callable, Any]:
-        tile, agent = job.tile, tiles.side_by_side([job.agent])
-        kind = job.fingerprint, experiment.envs[tile.sources[0]].model.run_size, device
-        if kind not in met:
-            met.add(kind)
-            memory.make_room_for_programs()
-        if prepared.get(device, [None])[0] != tile.sources:
-            prepared.pop(device, None)
-            instances = tiles.side_by_side([experiment.envs[i] for i in tile.sources])
-            prepared[device] = tile.sources, tiles.prepare(instances)
-        dynamics, lanes = prepared[device][1], map(tile.lanes, (tile.instances, tile.seeds))
-        keys, state = tiles.begin(experiment.key, *lanes, dynamics, agent)
-        play_more = partial(tiles.advance(tile.width == 1), keys, dynamics, agent, experiment.asked)
-        play_more(state, 0, 0)
-        return play_more, state
+    def __init__(
+        self,
+        experiment: Experiment,
+        jobs: Sequence[Job],
+        checkpoints: Checkpoints | None,
+        tables: Tables,
+        progress: Progress,
+    ) -> None:
+        self.experiment, self.checkpoints, self.tables = experiment, checkpoints, tables
+        self.progress, self.stop = progress, threading.Event()
+        self._waiting, self._met, self._own = iter(jobs), set[Any](), threading.local()
+        # JAX's settings belong to a thread, so the caller's are set again in each.
+        self._settings = [(x, x.value) for x in (jax.enable_x64, jax.threefry_partitionable)]
 
-    def play(job: Job, device: Any, play_more: Callable, first: Any) -> Callable[[], None]:
-        """Play until the end or a stop. What is left to do then is given back."""
-        sums, saved_at = Sums(experiment.ends, len(job.tile.seeds)), time.monotonic()
-        if checkpoints and job.saved:
-            sums, first = checkpoints.restore(job.saved, first)
-        for state, record in tiles.chunks(play_more, first, sums.done, experiment.episodes):
-            sums.add({name: rows[:, : sums.runs] for name, rows in record.items()})
-            report(record["regret"][:, : sums.runs].size)
-            if stop.is_set() or sums.done == experiment.episodes:
-                break
-            if checkpoints and time.monotonic() > saved_at + CHECKPOINT_SECONDS:
-                keep(job, device, sums, state)
-                saved_at = time.monotonic()
-        return partial(keep, job, device, sums, state)
-
-    def keep(job: Job, device: Any, sums: Sums, state: Any) -> None:
-        if checkpoints:
-            checkpoints.save(job.fingerprint, job.tile, sums, state, platform(device))
-        if sums.done == experiment.episodes:
-            tables.fill(job.fingerprint, job.tile, sums, platform(device))
-
-    def work(device: Any) -> None:
-        # JAX's settings belong to a thread, so the caller's are set again here.
-        x64 = jax.enable_x64(experiment.dtype == "float64")
-        # One tile goes to the disk while the next plays.
-        with x64, jax.default_device(device), ThreadPoolExecutor(1) as writer:
+    def work(self, device: Any) -> None:
+        with ExitStack() as stack:
+            for setting, value in [*self._settings, (jax.default_device, device)]:
+                stack.enter_context(setting(value))
+            # One tile goes to the disk while the next plays.
+            writer = stack.enter_context(ThreadPoolExecutor(1))
             writing = writer.submit(lambda: None)
-            while True:
-                with starting:  # threads that met a new shape together would each compile it
-                    job = None if stop.is_set() else next(waiting, None)
-                    if job is None:
-                        break
-                    started = start(job, device)
-                if not stop.is_set():
-                    rest = play(job, device, *started)
-                    writing.result()
-                    writing = writer.submit(rest)
+            self._own.prepared = {}
+            self._own.platform = {"device": device.device_kind, "jax_version": jax.__version__}
+            for job in self._waiting:
+                if self.stop.is_set():
+                    break
+                rest = self._play(job, *self._start(job, device))
+                writing.result()
+                writing = writer.submit(rest)
+            self.progress.rest()
             writing.result()
 
-    limit = _blas().limit(limits=1)  # its threads would fight the tiles for the cores
-    pool, futures = ThreadPoolExecutor(len(threads)), list[Future]()
-    try:
-        futures.extend(pool.submit(work, device) for device in threads)
-        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-            future.result()
-    finally:
-        stop.set()
-        wait(futures, _STOPPING_SECONDS)
-        pool.shutdown(wait=False)
-        limit.restore_original_limits()
+    def _start(self, job: Job, device: Any) -> tuple[Callable, Any]:
+        """Compile what is new. Gives `play_more(state, done, count)`, and the first state."""
+        experiment, (tile, programs, _), prepared = self.experiment, job, self._own.prepared
+        if (programs, device) not in self._met:
+            self.progress.doing("compiling", self._names(tile))
+            memory.make_room_for_programs()
+        if tile.sources not in prepared:
+            prepared.clear()
+            instances = tiles.side_by_side([experiment.envs[i] for i in tile.sources])
+            prepared[tile.sources] = programs.prepare.first_call(instances)
+        rows = tile.lanes(tile.agents) if tile.form.varying else tile.agents[:1]
+        agent = tiles.side_by_side([experiment.settings[row] for row in rows], tile.form.varying)
+        lanes = (
+            tile.lanes(x).astype("uint32") for x in (tile.instances, experiment.seeds[tile.columns])
+        )
+        dynamics = prepared[tile.sources]
+        keys, state = programs.begin.first_call(experiment.key, *lanes, dynamics, agent)
+        programs.advance.first_call(keys, dynamics, agent, state, 0, 0)
+        self._met.add((programs, device))
+        return partial(programs.advance, keys, dynamics, agent), state
+
+    def _play(self, job: Job, play_more: Callable, first: Any) -> Callable[[], None]:
+        """Play until the end or a stop. What is left to do then is given back."""
+        if self.stop.is_set():
+            return lambda: None
+        episodes, keep = self.experiment.episodes, partial(self._keep, job, self._own.platform)
+        (sums, first), saved_at = self._resumed(job, first), time.monotonic()
+        self.progress.doing("playing", self._names(job.tile))
+        for state, record in tiles.chunks(play_more, first, sums.done, episodes):
+            sums.add({name: rows[:, : sums.runs] for name, rows in record.items()})
+            self.progress.played(job.programs, len(record["regret"]) * sums.runs)
+            if self.stop.is_set() or sums.done == episodes:
+                break
+            if self.checkpoints and time.monotonic() > saved_at + CHECKPOINT_SECONDS:
+                keep(sums, state)
+                saved_at = time.monotonic()
+        return partial(keep, sums, state)
+
+    def _resumed(self, job: Job, first: Any) -> tuple[Sums, Any]:
+        ends, tile = self.experiment.ends, job.tile
+        if self.checkpoints and job.source:
+            _, saved, lanes = job.source
+            try:
+                sums, state = saved.restore(ends, lanes, first)
+                return sums, jax.device_put(state)
+            except storage.DamagedError as error:
+                self.checkpoints.note_damage(saved.path, error)
+                self.progress.expect(job.programs, tile.size * saved.done)
+        return Sums(ends, tile.size), first
+
+    def _keep(self, job: Job, platform: dict[str, str], sums: Sums, state: Any) -> None:
+        if self.checkpoints:
+            request, program = self.tables.request, job.programs.digest
+            self.checkpoints.save(request, program, job.tile, sums, state, platform)
+        if sums.done == self.experiment.episodes:
+            self.tables.fill(job.tile, sums, platform)
+
+    def _names(self, tile: Tile) -> str:
+        others = len(set(tile.agents.tolist())) - 1
+        return self.experiment.labels[tile.agents[0]] + f" and {others} more" * bool(others)

@@ -1,0 +1,52 @@
+"""Figures and tables on the disk: none left from before, and none of the user's replaced."""
+
+import logging
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mnljax.analysis import report
+from mnljax.experiments import ownership
+from mnljax.experiments.checkpoints import Checkpoints
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FIGURE, REPORT = "regret.png", "report"
+
+_LEDGER = ".mnljax-written"
+# A report of release 0.1.0 kept no ledger. It is known by these, and may have those.
+_ALWAYS_THERE = "regret.pdf", "quantiles.pdf", "slope.pdf", "summary.csv"
+_ANY_FILE = (
+    r"(regret|quantiles|slope|comparison|(sensitivity|diagnostic)-[\w-]+)\.(png|pdf)"
+    r"|(summary|comparison|settings)\.(csv|md|tex)"
+)
+
+log = logging.getLogger("mnljax")
+
+
+def write_overview(results: "xr.Dataset", out: Path, overwrite: bool) -> Path:
+    ledger, file = Checkpoints(out).ledger, out / FIGURE
+    if overwrite and ledger.is_foreign(file):
+        ownership.set_aside(file)
+    written = ledger.write(file, report.overview(results))
+    ledger.remove(set(out.glob(f"{file.stem}*{file.suffix}")) - {written})
+    return written
+
+
+def write_report(results: "xr.Dataset", folder: Path) -> list[Path]:
+    contents, ledger = dict(report.report(results)), ownership.Ledger(folder / _LEDGER)
+    if not ledger.path.exists() and all((folder / name).exists() for name in _ALWAYS_THERE):
+        _set_aside_unlisted_report(folder)
+    written = [ledger.write(folder / name, content) for name, content in contents.items()]
+    ledger.remove(set(folder.iterdir()).difference(written))
+    return written
+
+
+def _set_aside_unlisted_report(folder: Path) -> None:
+    """It may have been edited by hand, and nothing tells."""
+    kept = ownership.name_for_old(folder)
+    kept.mkdir()
+    for file in [file for file in folder.iterdir() if re.fullmatch(_ANY_FILE, file.name)]:
+        file.rename(kept / file.name)
+    log.warning("Kept the earlier report in %s", kept)
