@@ -10,7 +10,7 @@ def mnljax(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
-def test_run_writes_results_resumes_and_never_overwrites_silently(tmp_path):
+def test_run_writes_results_resumes_and_prunes(tmp_path):
     out = tmp_path / "new" / "folder"
     command = "run", "--out", out, "--seeds", 32
     first = mnljax(*command, "--episodes", "2e2")
@@ -27,14 +27,12 @@ def test_run_writes_results_resumes_and_never_overwrites_silently(tmp_path):
     assert final.sel(agent="UCRL-MNL-OL (tuned)") < final.sel(agent="greedy") / 5
 
     assert "with 128 episodes left to play" in mnljax(*command, "--episodes", 201).stderr
-    stored = (out / "results.nc").read_bytes()
-    refused = mnljax(*command, "--episodes", 10)
-    assert refused.exit_code == 2
-    assert "holds a different experiment" in refused.stderr
-    assert (out / "results.nc").read_bytes() == stored
-
-    assert mnljax(*command, "--episodes", 10, "--overwrite").exit_code == 0
+    assert "with 0 episodes left to play" in mnljax(*command, "--episodes", 10).stderr
     assert xr.load_dataset(out / "results.nc").sizes["episode"] == 10
+    assert "Would delete 0 unused" not in mnljax("prune", out, "--dry-run").stdout
+    assert "Deleted 0 unused" not in mnljax("prune", out).stdout
+    assert "Deleted 0 unused" in mnljax("prune", out).stdout
+    assert "Resuming" not in mnljax(*command, "--episodes", 10, "--overwrite").stderr
 
 
 def test_shards_then_a_report_on_a_linear_system(tmp_path):
@@ -43,12 +41,14 @@ def test_shards_then_a_report_on_a_linear_system(tmp_path):
     )
     command = "run", tmp_path / "e.toml", "--out", tmp_path, "--shard"
     assert "This shard is done" in mnljax(*command, "1/2").stdout
-    assert "run the experiment to its end first" in mnljax("report", tmp_path).stderr
+    assert "(warm_up=3): 0 of 8 runs are saved" in mnljax("report", tmp_path).stderr
+    assert "(warm_up=9),8,0,12,12" in (tmp_path / "report" / "progress.csv").read_text()
     assert "Wrote" in mnljax(*command, "2/2").stdout
     printed = mnljax("report", tmp_path).stdout
     assert "chosen on 2 of the seeds, and are reported on the other 6" in printed
     assert "Exp-PSRL (warm_up=3)" in (tmp_path / "report" / "summary.csv").read_text()
     assert (tmp_path / "report" / "sensitivity-warm_up.pdf").exists()
+    assert not (tmp_path / "report" / "progress.csv").exists()
 
 
 def test_list_shows_every_agent_with_its_parameters():
@@ -69,6 +69,7 @@ def test_list_shows_every_agent_with_its_parameters():
         ("fresh", ["--shard", "3/2"], "--shard is '3/2'"),
         ("fresh", ["--shard", "1/2", "--overwrite"], "cannot overwrite"),
         ("fresh", ["--coordinator", "127.0.0.1:1"], "--coordinator needs --shard"),
+        ("fresh", ["--coordinator", "127.0.0.1", "--shard", "0/2"], "pass HOST:PORT"),
         ("fresh", ["--seeds", 4e9, "--episodes", 1e9], "would need about"),
         ("fresh", ["absent.toml"], "No such file"),
         ("file", [], "is a file; pass a folder"),

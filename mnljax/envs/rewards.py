@@ -173,7 +173,7 @@ def _reached(tables: Tables, starts: Any, stages: Any) -> Any:
 
     def step(reached: Any, stage: Any) -> Any:
         following = xp.where(reached[:, None, None], _at(stage, ends), states).ravel()
-        return count(xp.append(following, states))[:states] > 0
+        return count(xp.append(following, np.int32(states)))[:states] > 0
 
     return _over_stages(step, starts, stages, len(ends) == 1)[:-1]
 

@@ -61,8 +61,8 @@ def _columns(env: Any) -> Iterator[Column]:
         model, theta = env.model, env.parameter
         logits = (model.features * _of_pairs(theta, model.block)).sum(axis=1)
         yield logits - _of_reference(logits, model.reference), 1 + abs(logits).max(axis=0)
-        axes = model.basis.axes[..., None]
-        yield (axes * theta).sum(axis=1), (abs(axes) * (1 + abs(theta))).sum(axis=1)
+        axes, usual = model.basis.axes[..., None], model.basis.live[..., None] + abs(theta)
+        yield (axes * theta).sum(axis=1), (abs(axes) * usual).sum(axis=1)
     else:
         yield from _as_stored(env.replace(model=None))
     if isinstance(env.model, LogitModel):

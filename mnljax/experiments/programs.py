@@ -2,24 +2,21 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import count
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
 
-from mnljax.experiments import identity, labels, tiles
+from mnljax.experiments import identity, labels, retracing, tiles
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Form
 from mnljax.precision import rounded_from_float64
 
-# JAX reuses a function's trace, also after a global or a helper that it reads has changed.
-# Under a value of this context that it has not seen, it reuses none.
-_generation, _generations = jax.make_user_context(0), count(1)
+Options = tuple[tuple[str, Any], ...]  # for the compiler
 
 _prepare = rounded_from_float64(tiles.prepare)
 _facts = rounded_from_float64(tiles.facts)
@@ -31,19 +28,19 @@ class Program:
 
     digest: str
     name: str
-    options: tuple[tuple[str, Any], ...]
+    options: Options
     x64: bool
     jaxpr: core.ClosedJaxpr = field(compare=False)
     returns: Any = field(compare=False)  # shapes and dtypes
 
     def __call__(self, *arguments: Any) -> Any:
         with jax.enable_x64(self.x64):
-            leaves = self._compiled[0](*jax.tree.leaves(arguments))
+            leaves = self._compiled.function(*jax.tree.leaves(arguments))
         return self._structure.unflatten(leaves)
 
     def first_call(self, *arguments: Any) -> Any:
         """Threads that met it together would each compile it."""
-        with self._compiled[1]:
+        with self._compiled.first_call:
             return self(*arguments)
 
     @cached_property
@@ -51,17 +48,27 @@ class Program:
         return jax.tree.structure(self.returns)
 
     @cached_property
-    def _compiled(self) -> tuple[Callable, threading.Lock]:
-        return _compiled(self)
+    def _compiled(self) -> "_Compiled":
+        compiled = _compiled(self.digest, self.name, self.options, self.x64)
+        compiled.jaxpr = self.jaxpr  # an earlier one's arrays may have been changed in place
+        return compiled
+
+
+class _Compiled:
+    jaxpr: core.ClosedJaxpr
+
+    def __init__(self, name: str, options: Options) -> None:
+        def evaluate(*leaves: Any) -> Any:
+            return core.jaxpr_as_fun(self.jaxpr)(*leaves)
+
+        evaluate.__name__ = name
+        self.function = jax.jit(evaluate, compiler_options=dict(options))
+        self.first_call = threading.Lock()
 
 
 @lru_cache(maxsize=256)
-def _compiled(program: Program) -> tuple[Callable, threading.Lock]:
-    def evaluate(*leaves: Any) -> Any:
-        return core.jaxpr_as_fun(program.jaxpr)(*leaves)
-
-    evaluate.__name__ = program.name
-    return jax.jit(evaluate, compiler_options=dict(program.options)), threading.Lock()
+def _compiled(digest: str, name: str, options: Options, x64: bool) -> _Compiled:
+    return _Compiled(name, options)
 
 
 class TilePrograms(NamedTuple):
@@ -84,8 +91,10 @@ class Programs:
     """
 
     def __init__(self, experiment: Experiment, fresh: bool) -> None:
-        self.experiment, self._generation = experiment, next(_generations)
-        self._fresh = fresh or not experiment.is_built_in
+        self.experiment, fresh = experiment, fresh or not experiment.is_built_in
+        self._context = retracing.new_generation() if fresh else nullcontext
+        if not experiment.is_built_in:
+            retracing.refresh_arrays()
         self._traced: dict[Any, Any] = {}
 
     def of_tile(self, row: int, position: int, form: Form) -> TilePrograms:
@@ -136,9 +145,6 @@ class Programs:
             jaxpr, returns = jax.make_jaxpr(function, static, return_shape=True)(*arguments)
         options, x64 = tuple(dict(options).items()), jax.enable_x64.value
         return Program(identity.of_program(jaxpr), function.__name__, options, x64, jaxpr, returns)
-
-    def _context(self) -> AbstractContextManager:
-        return _generation(self._generation) if self._fresh else nullcontext()
 
 
 def _abstract(leaf: Any, copies: int) -> jax.ShapeDtypeStruct:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mnljax as mj
-from mnljax.experiments import identity
+from mnljax.experiments import instances
 from tests.oracles.problem import random_problem
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
@@ -44,9 +44,9 @@ def load(tmp_path_factory):
 
 
 def meaning(experiment):
-    envs = list(map(identity.fingerprint, experiment.envs))
+    envs = list(map(instances.digest, experiment.envs))
     labels = experiment.instance_coordinates["environment"]
-    return envs, labels, experiment.fingerprints, experiment.seeds.tolist(), experiment.episodes
+    return envs, labels, experiment.agents, experiment.seeds.tolist(), experiment.episodes
 
 
 def test_axes_multiply_and_match_the_same_grid_in_python(load):

@@ -22,12 +22,10 @@ name = "blind_river"
 """
 # Saves after every short chunk, so that a kill often lands inside a write.
 EAGER = """
-import signal
-from mnljax import cli
+from mnljax.__main__ import main
 from mnljax.experiments import tiles, workers
 tiles.CHUNK_SECONDS, workers.CHECKPOINT_SECONDS = 0.002, 0
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-cli.app()
+main()
 """
 
 
@@ -64,7 +62,7 @@ def finish(process, status=0):
 def wait_for_a_save(folder, process):
     def newest():
         return max(
-            (x.stat().st_mtime_ns for x in folder.glob("out/mnljax-checkpoints/runs/*/*.npz")),
+            (x.stat().st_mtime_ns for x in folder.glob("out/mnljax-checkpoints/v2/runs/*.npz")),
             default=0,
         )
 

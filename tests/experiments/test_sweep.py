@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.extend.core import jaxpr_as_fun
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mnljax as mj
 from mnljax import tiling
-from mnljax.experiments import layout, recording, schedule, tiles
+from mnljax.experiments import layout, recording, schedule
 from mnljax.experiments.catalogue import AGENTS
+from mnljax.experiments.programs import Programs
+from mnljax.experiments.workers import Job
 from tests.oracles.problem import SHAPES, random_problem
 
 KEY = jax.random.key(0)
@@ -87,21 +90,75 @@ def test_more_seeds_agents_and_episodes_leave_runs_as_they_were():
     assert len(np.unique(many.sel(agent="online").sum("episode"))) > 60
 
 
-def test_agents_face_the_same_randomness_and_the_key_changes_it():
-    results = mj.sweep(instance(), {"a": AGENT, "b": AGENT}, 3, 30)["regret"]
-    assert_array_equal(results[0], results[1])
-    assert (
-        mj.sweep(instance(), AGENT, 3, 30, key=jax.random.key(1))["regret"][0] != results[0]
-    ).any()
+class Steady(Cycler):
+    """It plays as `Cycler` does, but draws numbers of its own, and records where it was."""
+
+    def init(self, model):
+        return 0, 0
+
+    def plan(self, key, model, state):
+        plan = super().plan(key, model, state[0])
+        return plan.replace(q=jax.random.normal(key, plan.q.shape))
+
+    def update(self, model, state, trajectory):
+        return state[0] + 1, trajectory.states @ 4 ** jnp.arange(model.horizon + 1)
+
+    def diagnose(self, key, model, state, truth):
+        return {"path": state[1]}
+
+
+class Late(Steady):
+    """Another agent: it plays other actions for its first ten episodes."""
+
+    def plan(self, key, model, state):
+        return Cycler.plan(self, key, model, state[0] + (state[0] < 10))
+
+
+def test_different_agents_face_the_same_randomness_and_the_key_changes_it():
+    def paths(**options):
+        agents = {"steady": Steady(), "late": Late()}
+        return mj.sweep(instance(), agents, 8, 40, diagnostics="path", **options)["path"].values
+
+    (steady, late), (other, _) = paths(), paths(key=jax.random.key(1))
+    assert_array_equal(steady[..., 11:], late[..., 11:])
+    assert (steady[..., 1:11] != late[..., 1:11]).mean() > 0.5
+    assert (steady[:, :4] != steady[:, 4:]).mean() > 0.5
+    assert (steady != other).mean() > 0.5
 
 
 def test_new_hyper_parameters_and_lengths_compile_nothing(compilations):
     env = instance(S=3)
-    mj.sweep(env, mj.agents.ucrl_mnl_ol(), 32, 5)
+    mj.sweep(env, mj.agents.ucrl_mnl_ol(), 32, 5, batch_size=16)
     assert sum("advance" in event["fun_name"] for event in compilations) == 1
     compilations.clear()
-    mj.sweep(env, {str(r): mj.agents.ucrl_mnl_ol(radius=r) for r in (1, 1.0, 0.3)}, 32, 700)
+    agents = {str(r): mj.agents.ucrl_mnl_ol(radius=r) for r in (1, 1.0, 0.3)}
+    mj.sweep(env, agents, 32, 700, batch_size=16)
     assert not compilations
+
+
+def test_settings_that_share_a_tile_play_as_they_do_alone():
+    envs, size = [instance(), instance(1)], {"seeds": 3, "episodes": 30, "batch_size": 16}
+    agents = mj.grid("online", mj.agents.ucrl_mnl_ol, radius=[None, 2], regularization=[None, 3])
+    together = mj.sweep(envs, agents, **size)
+    assert len(np.unique(together["cumulative_regret"][..., -1])) > 12
+    for label, agent in agents.items():
+        alone = mj.sweep(envs, agent, **size)
+        for name in "regret", "radius":
+            assert_array_equal(together[name].sel(agent=label), alone[name][0])
+
+
+class Keyed(Cycler):
+    start: jax.Array = None
+
+    def init(self, model):
+        return jax.random.randint(self.start, (), 0, 1000)
+
+
+def test_a_key_may_be_a_setting():
+    agents = {str(n): Keyed(start=jax.random.key(n)) for n in range(4)}
+    results = mj.sweep(instance(), agents, 1, 12, batch_size=4)
+    for row, agent in enumerate(agents.values()):
+        assert_matches_run(results.isel(agent=[row]), [instance()], agent)
 
 
 def test_float64_reaches_the_worker_threads(float64):
@@ -129,56 +186,58 @@ def test_a_broken_estimate_is_not_hidden_by_clipping():
     assert np.isnan(mj.run(KEY, env, AGENT, 1, state=broken).regret).all()
 
 
-@pytest.mark.parametrize(("terminal", "shown"), [("1", True), ("", False)])
-def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch, terminal, shown):
-    monkeypatch.setenv("TTY_COMPATIBLE", terminal)
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
-    mj.sweep(instance(), mj.agents.uniform(), 2, 10)
-    assert ("Sweeping" in capsys.readouterr().err) == shown
+def plan(envs, agents, seeds, threads, *shard):
+    experiment, shard = mj.Experiment(envs, agents, seeds, 1), layout.Shard(*shard)
+    return list(layout.tiles(experiment, shard.owns(experiment), threads, shard.of))
+
+
+def radii(count):
+    return mj.grid("online", mj.agents.ucrl_mnl_ol, radius=list(range(1, count + 1)))
 
 
 @pytest.mark.parametrize("device", [jax.devices("cpu")[0], GPU])
-@pytest.mark.parametrize(("instances", "seeds"), [(1, 1), (1, 77), (3, 40), (100, 1), (9, 5)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 1, 1), (1, 1, 77), (2, 3, 40), (1, 100, 1), (1, 9, 5), (20, 1, 3), (3, 30, 1)]
+)
 @pytest.mark.parametrize("shards", [1, 3])
-def test_every_run_is_in_exactly_one_tile(device, instances, seeds, shards):
-    envs, threads = [instance()] * instances, layout.workers([device])
-    owned = (layout.Shard(number, shards).owns(instances, seeds) for number in range(shards))
-    plan = [
-        tile
-        for own in owned
-        for tile in layout.tiles(envs, AGENT, np.arange(seeds), own, threads, shards=shards)
-    ]
-    runs = [run for tile in plan for run in zip(tile.instances, tile.seeds, strict=True)]
-    assert sorted(runs) == list(np.ndindex(instances, seeds))
-    assert all((tile.lanes(tile.instances) == tile.sources).all() for tile in plan)
-    assert len({tile.width for tile in plan}) == 1
+def test_every_run_is_in_exactly_one_tile(device, sizes, shards):
+    asked = [instance()] * sizes[1], radii(sizes[0]), sizes[2], layout.workers([device])
+    found = [tile for n in range(shards) for tile in plan(*asked, n, shards)]
+    runs = [run for tile in found for run in zip(*tile.runs, strict=True)]
+    assert sorted(runs) == list(np.ndindex(sizes))
+    assert all((tile.lanes(tile.instances) == tile.sources).all() for tile in found)
+    assert all(tile.form.varying or len(set(tile.agents)) == 1 for tile in found)
+    assert len({tile.form for tile in found}) == 1
 
 
-@pytest.mark.parametrize("seeds", [8, 17, 40, 1000])
-def test_seeds_share_one_copy_of_their_instance(seeds):
-    missing, threads = np.ones((50, seeds), bool), layout.workers(jax.devices("cpu"))
-    plan = layout.tiles([instance()] * 50, AGENT, np.arange(seeds), missing, threads)
-    assert all(len(tile.sources) == 1 for tile in plan)
+@pytest.mark.parametrize(("settings", "seeds"), [(1, 8), (1, 17), (1, 40), (1, 1000), (16, 1)])
+def test_runs_share_one_copy_of_their_instance(settings, seeds):
+    found = plan([instance()] * 50, radii(settings), seeds, layout.workers(jax.devices("cpu")))
+    assert all(len(tile.sources) == 1 for tile in found)
+
+
+@pytest.mark.parametrize("threads", [jax.devices("cpu")[:1] * 2, [GPU]])
+def test_a_grid_fills_tiles_as_seeds_do(threads):
+    grid, seeds = plan(instance(), radii(64), 4, threads), plan(instance(), AGENT, 256, threads)
+    assert [(x.size, x.form.width) for x in grid] == [(x.size, x.form.width) for x in seeds]
+    assert len(grid[0].form.varying) == 1
 
 
 def test_a_gpu_takes_far_wider_tiles():
-    runs = np.arange(100_000), np.ones((1, 100_000), bool)
     for cards in (1, 4):
-        assert (
-            len(list(layout.tiles([mj.envs.random_mnl(KEY)], AGENT, *runs, [GPU] * cards))) == cards
-        )
+        assert len(plan(mj.envs.random_mnl(KEY), AGENT, 100_000, [GPU] * cards)) == cards
 
 
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("dim", [3, 40])
 def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):
-    agent, runs = tiles.side_by_side([AGENTS[name]()]), np.arange(4096)
     env = mj.envs.random_mnl(KEY, states=3, actions=2, outcomes=3, dim=dim, horizon=2)
-    dynamics = tiles.prepare(tiles.side_by_side([env]))
-    keys, state = jax.eval_shape(tiles.begin, KEY, runs, runs, dynamics, agent)
-    export = jax.export.export(tiles.advance(alone=False), platforms=["cuda"])
-    program = export(keys, dynamics, agent, False, state, 0, 1).mlir_module()
+    experiment = mj.Experiment(env, AGENTS[name](), 1, 1)
+    # Each run has its own value of every setting, as in a grid over them all.
+    form = layout.Form(4096, True, tuple(range(len(jax.tree.leaves(experiment.settings)))))
+    jaxpr = Programs(experiment, fresh=False).of_tile(0, 0, form).advance.jaxpr
+    traced = jax.jit(jaxpr_as_fun(jaxpr)).trace(*jaxpr.in_avals)
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert products or (name, dim) != ("ucrl_mnl_ol", 40)
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
@@ -200,6 +259,7 @@ def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):
         ({"envs": []}, "envs is empty"),
         ({"envs": [3]}, "envs[0] is a int"),
         ({"agents": {}}, "agents must be a dict"),
+        ({"agents": {"a\0": AGENT}}, "which a results file cannot hold"),
         ({"agents": {0.1: AGENT}}, "agents has the label 0.1"),
         ({"agents": {"g": mj.agents.greedy}}, "agents['g'] is <function"),
     ],
@@ -218,7 +278,7 @@ def test_a_batch_that_cannot_fit_is_refused_and_a_tight_one_takes_fewer_threads(
         mj.sweep(env, AGENT, 32, 2)
     monkeypatch.setattr("mnljax.memory.available", lambda: need * 3 // 2)
     experiment, threads = mj.Experiment(env, AGENT, 64, 2, batch_size=16), jax.devices("cpu") * 4
-    todo = schedule.jobs(experiment, [], layout.Shard(), threads)
+    todo = [Job(tile, None) for tile in layout.tiles(experiment, np.ones((1, 1, 64)), threads)]
     assert len(schedule.fitting_threads(experiment, todo, threads)) == 1
 
 

@@ -188,15 +188,15 @@ def test_damage_and_a_mixture_of_experiments_are_named(folder):
         mj.load_results(folder / CHECKPOINTS)
 
 
-def test_a_sweep_is_refused_and_changes_nothing_unless_it_overwrites(folder):
-    experiment = mj.Experiment(mj.envs.riverswim(3, 4), mj.agents.uniform(), 1, 3)
-    min(folder.glob(f"{CHECKPOINTS}/runs/*/*.npz")).write_bytes(b"damaged")
-    before = contents(folder)
-    for shard in None, (1, 2):
-        with pytest.raises(ValueError, match=r"version 1\. They cannot be resumed.*load_results"):
-            mj.run_experiment(experiment, folder, shard=shard)
-    assert contents(folder) == before
-    mj.run_experiment(experiment, folder, overwrite=True)
-    (path,) = folder.glob(f"{CHECKPOINTS}/runs/*/*.npz")
-    assert storage.read_arrays(path)[0]["settings"]["checkpoint format"] == 2
-    assert mj.load_results(folder).attrs["format_version"] == 1
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_sweep_neither_uses_nor_deletes_them(folder, caplog, overwrite):
+    experiment = mj.Experiment(mj.envs.riverswim(3, 4), {"ucbvi": mj.agents.uniform()}, 1, 3)
+    before, saved = contents(folder), mj.load_results(folder / CHECKPOINTS)
+    mj.run_experiment(experiment, folder, overwrite=overwrite)
+    assert "are kept, but not used" in caplog.text
+    mj.run_experiment(experiment, folder, overwrite=overwrite)
+    mj.prune(folder)
+    before[folder / "results-old.nc"] = before.pop(folder / "results.nc")
+    assert before.items() <= contents(folder).items()
+    xr.testing.assert_identical(mj.load_results(folder), mj.run_experiment(experiment))
+    xr.testing.assert_identical(mj.load_results(folder / CHECKPOINTS), saved)
