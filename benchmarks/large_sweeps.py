@@ -21,6 +21,7 @@ import xarray as xr
 import mnljax as mj
 from benchmarks.reporting import best_seconds, print_setup, print_table, seconds
 from mnljax.experiments import storage
+from mnljax.experiments.folder import Folder
 from mnljax.experiments.recording import Sums
 
 KEY, AGENT = jax.random.key(0), mj.agents.ucrl_mnl_ol()
@@ -77,33 +78,48 @@ def precision() -> None:
 
 
 def overhead() -> None:
-    """A sweep with a folder, against the compiled program alone on the same threads."""
-    env = mj.envs.random_mnl(KEY)
+    """A sweep of a minute in a folder, against its compiled programs alone."""
+    small, built_in = mj.envs.random_mnl(KEY), mj.load_experiment()
+    many = [mj.envs.random_mnl(jax.random.key(i)) for i in range(500)]
+    grid = mj.grid("online", mj.agents.ucrl_mnl_ol, radius=np.geomspace(0.01, 1, 64).tolist())
+    sweeps = {
+        "256 seeds": (small, AGENT, 256, 56_000),
+        "70,000 seeds": (small, AGENT, 70_000, 200),
+        "64 settings × 4 seeds": (small, grid, 4, 56_000),
+        "500 instances × 16 seeds": (many, AGENT, 16, 1200),
+        "the 4 built-in agents": (built_in.envs, built_in.agents, 256, 28_000),
+    }
 
-    def bare(seeds: int, episodes: int) -> None:
+    def bare(*arguments: object) -> None:
         def skip(sums: Sums, record: dict) -> None:
             sums.done += len(record["regret"])
 
         with mock.patch.object(Sums, "add", skip), mock.patch("mnljax.experiments.results.Tables"):
-            mj.sweep(env, AGENT, seeds, episodes)
+            mj.sweep(*arguments, progress=False)
 
-    def saved(seeds: int, episodes: int) -> None:
-        with TemporaryDirectory() as name:
-            mj.sweep(env, AGENT, seeds, episodes, out=name)
+    def row(name: str) -> list[object]:
+        arguments, writing = sweeps[name], []
 
-    def row(seeds: int, episodes: int) -> list[object]:
-        saved(seeds, 1)
-        jobs = {job.__name__: partial(job, seeds, episodes) for job in (bare, saved)}
-        times = best_seconds(jobs, rounds=2)
-        return [seeds, episodes, *times.values(), f"{times['saved'] / times['bare'] - 1:+.1%}"]
+        def saved() -> None:
+            with TemporaryDirectory() as out:
+                mj.sweep(*arguments, out=out, progress=False)
 
-    header = "seeds", "episodes", "nothing kept, s", "recorded and saved, s", "cost"
-    print_table(header, (row(*size) for size in [(256, 36_000), (46_000, 200)]))
+        def publish(folder: Folder, found: xr.Dataset, publish=Folder._publish) -> None:
+            writing.append(seconds(partial(publish, folder, found)))
+
+        mj.sweep(*arguments[:3], 1)
+        with mock.patch.object(Folder, "_publish", publish):
+            times = best_seconds({"bare": partial(bare, *arguments), "saved": saved}, rounds=2)
+        cost = (times["saved"] - min(writing)) / times["bare"] - 1
+        return [name, arguments[3], *times.values(), min(writing), f"{cost:+.1%}"]
+
+    header = "runs", "episodes", "nothing kept, s", "in a folder, s", "results.nc, s", "the rest"
+    print_table(header, map(row, sweeps))
 
 
 def interruptions() -> None:
     """Signals at random moments. Lost work is at most the age of the oldest unfinished tile."""
-    rng, size = random.Random(0), (256, 28_000)
+    rng, size = random.Random(0), (256, 56_000)
     with TemporaryDirectory() as first, TemporaryDirectory() as second:
         whole, broken, rows = Path(first), Path(second), []
         command(whole, *size).wait()
@@ -114,7 +130,7 @@ def interruptions() -> None:
             now, exiting = time.time(), seconds(process.wait)
             files = [
                 x
-                for x in broken.glob("out/mnljax-checkpoints/runs/*/*.npz")
+                for x in broken.glob("out/mnljax-checkpoints/v2/runs/*.npz")
                 if x.stat().st_mtime > started
             ]
             ages = [

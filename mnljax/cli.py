@@ -97,7 +97,7 @@ def prune(
     with _notes_and_errors():
         unused = experiments.prune(folder, dry_run=dry_run)
         verb, size = "Would delete" if dry_run else "Deleted", sum(unused.values()) / 1e6
-        typer.echo(f"{verb} {len(unused):,} unused files, of {size:,.1f} MB")
+        typer.echo(f"{verb} {size:,.2f} MB of unused work (files: {len(unused):,})")
 
 
 @app.command("list")

@@ -34,8 +34,9 @@ def float64():
 
 
 @pytest.fixture
-def compilations():
+def compilations(monkeypatch):
     """A list that gains an entry whenever XLA compiles a program."""
+    monkeypatch.setattr("mnljax.experiments.retracing.MOST_GENERATIONS", 10**9)
     seen = []
 
     def listen(event, duration, **details):

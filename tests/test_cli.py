@@ -29,9 +29,9 @@ def test_run_writes_results_resumes_and_prunes(tmp_path):
     assert "with 128 episodes left to play" in mnljax(*command, "--episodes", 201).stderr
     assert "with 0 episodes left to play" in mnljax(*command, "--episodes", 10).stderr
     assert xr.load_dataset(out / "results.nc").sizes["episode"] == 10
-    assert "Would delete 0 unused" not in mnljax("prune", out, "--dry-run").stdout
-    assert "Deleted 0 unused" not in mnljax("prune", out).stdout
-    assert "Deleted 0 unused" in mnljax("prune", out).stdout
+    assert "files: 0" not in mnljax("prune", out, "--dry-run").stdout
+    assert "files: 0" not in mnljax("prune", out).stdout
+    assert "files: 0" in mnljax("prune", out).stdout
     assert "Resuming" not in mnljax(*command, "--episodes", 10, "--overwrite").stderr
 
 

@@ -104,9 +104,8 @@ class Checkpoints:
             except storage.DamagedError as error:
                 self.note_damage(path, error)
                 continue
-            width, shared, varying = header.pop("form")
-            header |= arrays
-            yield Saved(path, form=Form(width, shared, tuple(varying)), **header)
+            header |= arrays | {"form": Form.of(*header["form"])}
+            yield Saved(path, **header)
 
     def note_damage(self, path: Path, error: Exception) -> None:
         if path not in self._damaged:

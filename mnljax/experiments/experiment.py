@@ -13,7 +13,7 @@ from mnljax import memory, validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import wanted
 from mnljax.envs import Env
-from mnljax.experiments import identity, labels, recording, storage
+from mnljax.experiments import labels, recording, storage
 from mnljax.pytree import classes_in
 from mnljax.tiling import MOST_DIAGNOSTICS
 
@@ -66,11 +66,8 @@ class Experiment:
         self.settings = [jax.tree.map(_on_host, agent) for agent in self.agents.values()]
         # Agents of one kind on instances of one shape differ only in numbers, and share a program.
         self.kinds, self.shapes = _structures(self.settings), _structures(self.envs)
-        examples = (
-            *dict(zip(self.kinds, self.settings, strict=True)).values(),
-            *dict(zip(self.shapes, self.envs, strict=True)).values(),
-        )
-        self.is_built_in = all(map(identity.is_built_in, examples))
+        self.of_kind = dict(zip(self.kinds, self.settings, strict=True))
+        self.of_shape = dict(zip(self.shapes, self.envs, strict=True))
 
     def _require_memory(self, runs: int, variables: int) -> None:
         self.variables = variables
@@ -89,7 +86,8 @@ def _structures(trees: Sequence[Any]) -> list[int]:
     found = []
     for tree in trees:
         leaves, structure = jax.tree.flatten(tree)
-        outline = structure, classes_in(tree), tuple((x.shape, x.dtype) for x in leaves)
+        # Structures are equal where their classes differ, or static fields are 1 and 1.0.
+        outline = structure, classes_in(tree), str(structure), *((x.shape, x.dtype) for x in leaves)
         found.append(numbers.setdefault(outline, len(numbers)))
     return found
 

@@ -58,6 +58,8 @@ class Folder:
         todo = schedule.jobs(self.judge, resumed, missing, threads, self.shard.of)
         threads = schedule.fitting_threads(self.experiment, todo, threads)
         self._require_known_code(todo)
+        if self.shard.of > 1:  # so that the request tells the other shards' runs too
+            schedule.jobs(self.judge, [], ~taken, threads, self.shard.of)
         try:
             self._enter(todo, together, overwrite)
             self._announce(saved, todo, missing)
@@ -70,6 +72,8 @@ class Folder:
             elif not self.tables.finished.all():
                 self._adopt(list(self.checkpoints.survey()), self.tables.finished)
             if not self.tables.finished.all():
+                done, runs = self.tables.finished.sum(), taken.size
+                log.info("%s now has %s of its %s runs", self.out, f"{done:,}", f"{runs:,}")
                 return None
             self._publish(found := self.tables.dataset())
             return found
@@ -93,7 +97,7 @@ class Folder:
         ):
             raise ValueError(
                 f"{self.file} already exists, with no checkpoints to go on from; "
-                "use another folder, or ask to overwrite it"
+                "use another folder, or pass --overwrite"
             )
 
     def _require_known_code(self, todo: Sequence[workers.Job]) -> None:
@@ -110,7 +114,7 @@ class Folder:
         with self.locks.entering() as alone:
             schedule.require_disk(self.experiment, todo, self.out)
             # Processes of one program may be a sweep apart.
-            if not (self._join() or alone or together):
+            if not (self._is_the_folders_request() or alone or together):
                 raise ValueError(
                     f"another process is running a different experiment in {self.out}; "
                     "wait for it, stop it, or use another folder"
@@ -124,15 +128,9 @@ class Folder:
             for partial in checkpoints.partial_files() if alone and self.locks.work else ():
                 partial.unlink(missing_ok=True)
 
-    def _join(self) -> bool:
-        """Whether the folder's request is this one. If so, take in what other shards added."""
-        if (other := self.checkpoints.request()) is None:
-            return True
-        for position, digest in enumerate(other.instances[: len(self.request.instances)]):
-            self.judge.compare(position, digest, self.checkpoints)
-        if agrees := self.request.agrees_with(other):
-            self.request.programs = other.programs | self.request.programs
-        return agrees
+    def _is_the_folders_request(self) -> bool:
+        other = self.checkpoints.request()
+        return other is None or self.judge.agrees_with(other, self.checkpoints)
 
     def _announce(
         self, saved: Sequence[Saved], todo: Sequence[workers.Job], missing: np.ndarray
@@ -172,7 +170,7 @@ class Folder:
     def _publish(self, found: "xr.Dataset") -> None:
         content = results.encoded(found)
         with self.locks.door():
-            if self._join():  # or else a later sweep has begun here
+            if self._is_the_folders_request():  # or else a later sweep has begun here
                 self._keep_foreign_results()
                 self.checkpoints.ledger.write(self.file, content)
                 replace(self.request, finished=True).write(self.checkpoints.request_file)

@@ -2,9 +2,10 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from enum import Enum
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ UNKNOWABLE = "unknowable-"
 _RUN_UNSEEN_CODE = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 # Names, and rules for transformations that can no longer be applied.
 _IDLE_PARAMETERS = {"name", "out_trees", "policy"}
+_READ_BEFORE: MutableMapping[core.Jaxpr, str] = WeakKeyDictionary()
 
 
 def digest(*parts: Any) -> str:
@@ -30,9 +32,12 @@ def of_values(tree: Any) -> str:
     return digest(*map(_array, jax.tree.leaves(tree)))
 
 
-def of_program(program: core.ClosedJaxpr) -> str:
-    """Of a traced function's operations and constants, and of what decides how they compile."""
-    reader = _Reader()
+def of_program(program: core.ClosedJaxpr, built_in: bool = False) -> str:
+    """Of a traced function's operations and constants, and of what decides how they compile.
+
+    The parts of a `built_in` one are read only once, since nothing changes their arrays in place.
+    """
+    reader = _Reader(_READ_BEFORE if built_in else {})
     found = digest(reader.value(program), jax.__version__, jax.threefry_partitionable.value)
     return UNKNOWABLE + uuid.uuid4().hex if reader.met_unseen_code else found
 
@@ -64,9 +69,8 @@ def _array(value: Any) -> tuple[Any, ...]:
 class _Reader:
     """JAX's own printing will not do: it has names and addresses, and abridges arrays."""
 
-    def __init__(self) -> None:
-        self.met_unseen_code = False
-        self._read: dict[core.Jaxpr, str] = {}
+    def __init__(self, read: MutableMapping[core.Jaxpr, str]) -> None:
+        self.met_unseen_code, self._read = False, read
 
     def value(self, value: Any) -> Any:
         match value:
@@ -103,8 +107,8 @@ class _Reader:
         steps: list[Any] = [defined([*jaxpr.constvars, *jaxpr.invars])]
         for step in jaxpr.eqns:
             name = step.primitive.name
-            if step.outvars:  # printing changes no result
-                self.met_unseen_code |= name in _RUN_UNSEEN_CODE
-                given = {key: x for key, x in step.params.items() if key not in _IDLE_PARAMETERS}
-                steps.append((name, self.value(given), used(step.invars), defined(step.outvars)))
+            # A callback that returns nothing, as for logging, changes no result.
+            self.met_unseen_code |= name in _RUN_UNSEEN_CODE and bool(step.outvars)
+            given = {key: x for key, x in step.params.items() if key not in _IDLE_PARAMETERS}
+            steps.append((name, self.value(given), used(step.invars), defined(step.outvars)))
         return self._read.setdefault(jaxpr, digest(steps, used(jaxpr.outvars)))

@@ -1,6 +1,7 @@
 """Whether two instances are one problem, which two machines may have rounded differently."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import Any
 
 import jax
@@ -11,22 +12,33 @@ from mnljax.experiments import identity
 from mnljax.models import LogitModel
 from mnljax.models.basis import Basis
 
-# Machines may differ by this many roundings of an entry, or of its column's usual size.
+# Machines may differ by this many roundings of an entry, or of a feature's usual spread.
 _ROUNDINGS = 32
 
-# A table, and the usual size of its entries. Without one, it is read off the table.
-Column = tuple[Any, Any]
+Column = tuple[Any, Any]  # a table, and the size to which its entries' rounding is relative
+
+
+class Likeness(IntEnum):
+    NONE = 0
+    SAME_PROBLEM = 1  # finished runs count
+    SAME_AXES = 2  # and a saved state means the same
 
 
 def digest(env: Env) -> str:
     return identity.digest(identity.of_values(env), env.model.horizon)
 
 
+def likeness(env: Env, other: Env | None) -> Likeness:
+    if other is None or not same_problem(env, other):
+        return Likeness.NONE
+    return Likeness.SAME_AXES if same_axes(env, other) else Likeness.SAME_PROBLEM
+
+
 def same_problem(env: Env, other: Env) -> bool:
     """In the user's units, since whitened axes may turn with the last digits of the features."""
-    rounding = _ROUNDINGS * np.finfo(env.model.initial.dtype).eps
+    eps = np.finfo(env.model.initial.dtype).eps
     both = zip(_columns(_on_host(env)), _columns(_on_host(other)), strict=True)
-    return all(_close(new, old, size, rounding) for (new, size), (old, _) in both)
+    return all(_close(new, old, size, eps) for (new, size), (old, _) in both)
 
 
 def same_axes(env: Any, other: Any) -> bool:
@@ -34,23 +46,18 @@ def same_axes(env: Any, other: Any) -> bool:
     if not isinstance(env.model, LogitModel):
         return True
     new, old = env.model.basis, other.model.basis
-    rounding = _ROUNDINGS * np.finfo(new.rotation.dtype).eps
-    return np.array_equal(new.lengths, old.lengths) and _close(
-        np.asarray(new.rotation), np.asarray(old.rotation), 1, rounding
-    )
+    eps = np.finfo(new.rotation.dtype).eps
+    return np.array_equal(new.lengths, old.lengths) and _close(new.rotation, old.rotation, 1, eps)
 
 
 def _on_host(env: Env) -> Env:
     return jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), env)
 
 
-def _close(new: np.ndarray, old: np.ndarray, size: Any, rounding: float) -> bool:
+def _close(new: Any, old: Any, size: Any, eps: float) -> bool:
     if new.dtype.kind != "f":
         return np.array_equal(new, old)
-    if size is None:
-        sizes = abs(old[np.isfinite(old) & (old != 0)])
-        size = np.quantile(sizes, 0.25, method="lower") if sizes.size else 0
-    return bool(np.isclose(new, old, rounding, rounding * size).all())
+    return bool(np.isclose(new, old, eps, _ROUNDINGS * eps * np.nan_to_num(size, posinf=0)).all())
 
 
 def _columns(env: Any) -> Iterator[Column]:
@@ -59,8 +66,9 @@ def _columns(env: Any) -> Iterator[Column]:
         yield from _as_stored(env.renumbered)
     elif isinstance(env, FiniteEnv):
         model, theta = env.model, env.parameter
-        logits = (model.features * _of_pairs(theta, model.block)).sum(axis=1)
-        yield logits - _of_reference(logits, model.reference), 1 + abs(logits).max(axis=0)
+        features = model.features - _of_reference(model.features, model.reference)
+        terms = features * (model.offsets > -np.inf)[:, None] * _of_pairs(theta, model.block)
+        yield terms.sum(axis=1), 1 + abs(terms).sum(axis=1)
         axes, usual = model.basis.axes[..., None], model.basis.live[..., None] + abs(theta)
         yield (axes * theta).sum(axis=1), (abs(axes) * usual).sum(axis=1)
     else:
@@ -72,7 +80,7 @@ def _columns(env: Any) -> Iterator[Column]:
 
 
 def _as_stored(tree: Any) -> Iterator[Column]:
-    return ((leaf, None) for leaf in jax.tree.leaves(tree))
+    return ((leaf, abs(leaf * 1.0)) for leaf in jax.tree.leaves(tree))
 
 
 def _logit_columns(model: LogitModel) -> Iterator[Column]:
@@ -82,12 +90,13 @@ def _logit_columns(model: LogitModel) -> Iterator[Column]:
     features = np.einsum("ijtn,ujtn->uitn", duals, model.features)
     reference = _of_reference(features, model.reference)
     exists = (model.offsets > -np.inf)[:, None]
-    yield (features - reference) * exists, sizes
-    yield reference + np.einsum("ijtn,jtn->itn", duals, model.origins), sizes
+    origins = reference + np.einsum("ijtn,jtn->itn", duals, model.origins)
+    for table in (features - reference) * exists, origins:
+        yield table, sizes + abs(table)
     yield _in_user_units(model.spread, basis)
-    yield model.offsets, 1
+    yield model.offsets, 1 + abs(model.offsets)
     yield model.restraint, 1
-    yield model.payoffs.own, model.payoffs.standard.scale
+    yield _rewards(model.payoffs)
     whitened = ("features", "origins", "basis", "spread", "signature", "offsets", "restraint")
     rest = model.replace(
         **dict.fromkeys(whitened),
@@ -97,7 +106,14 @@ def _logit_columns(model: LogitModel) -> Iterator[Column]:
     yield from _as_stored((rest, basis.coordinates, basis.naming))
     if family:
         gram = np.einsum("ijtn,jktn,lktn->iltn", duals, family.gram, duals, optimize=True)
-        yield gram, sizes * sizes[:, None]
+        yield gram, sizes * sizes[:, None] + abs(gram)
+
+
+def _rewards(payoffs: Any) -> Column:
+    """They were rounded before their anchor came off. A huge one must not hide a change, though."""
+    sizes = abs(payoffs.own[np.isfinite(payoffs.own) & (payoffs.own != 0)])
+    small = np.quantile(sizes, 0.25, method="lower") if sizes.size else 0
+    return payoffs.own, np.minimum(abs(payoffs.own + payoffs.anchor), small + abs(payoffs.own))
 
 
 def _in_user_units(precision: Any, basis: Basis) -> Column:

@@ -1,7 +1,7 @@
 """How a sweep's runs are divided among processes, devices and tiles."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -28,6 +28,10 @@ class Form(NamedTuple):
     width: int
     shared: bool  # whether the runs are of one instance, and read one copy of its tables
     varying: tuple[int, ...]  # the agent's leaves of which each run has its own
+
+    @classmethod
+    def of(cls, width: int, shared: bool, varying: Iterable[int]) -> "Form":
+        return cls(width, shared, tuple(varying))
 
 
 class Tile(NamedTuple):
@@ -148,7 +152,7 @@ def _form(
     shared = len(positions) == 1 or _padded(each, width) <= 2 * each
     together = each if shared else runs
     mixed = _padded(together, width) < settings * _padded(together // settings, width)
-    return Form(width, shared, tuple(varying) if mixed else ()), mixed
+    return Form.of(width, shared, varying if mixed else ()), mixed
 
 
 def _varying(settings: Sequence[Agent]) -> dict[int, int]:

@@ -28,7 +28,7 @@ class Ledger:
         names = (file.with_stem(f"{file.stem}-{n}") if n > 1 else file for n in count(1))
         target = next(name for name in names if not self.is_foreign(name))
         if target != file:
-            log.warning("%s is not as mnljax wrote it, so the new one is %s", file, target.name)
+            log.warning("%s may be yours, so it stays, and the new one is %s", file, target.name)
         # The entry comes first, so that a kill leaves no file of ours unlisted.
         if (entry := _entry(target.name, content)) not in self._entries():
             self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -49,7 +49,10 @@ class Program:
 
     @cached_property
     def _compiled(self) -> "_Compiled":
-        compiled = _compiled(self.digest, self.name, self.options, self.x64)
+        if self.jaxpr.effects:  # each calls back its own functions
+            compiled = _Compiled(self.name, self.options)
+        else:
+            compiled = _compiled(self.digest, self.name, self.options, self.x64)
         compiled.jaxpr = self.jaxpr  # an earlier one's arrays may have been changed in place
         return compiled
 
@@ -91,60 +94,68 @@ class Programs:
     """
 
     def __init__(self, experiment: Experiment, fresh: bool) -> None:
-        self.experiment, fresh = experiment, fresh or not experiment.is_built_in
-        self._context = retracing.new_generation() if fresh else nullcontext
-        if not experiment.is_built_in:
-            retracing.refresh_arrays()
+        self.experiment, self._fresh = experiment, fresh
         self._traced: dict[Any, Any] = {}
+        self._refresh_arrays = cache(retracing.refresh_arrays)
+        # One for each kind of agent, since JAX takes static fields of 1 and 1.0 for the same.
+        self._generation = cache(lambda kind: retracing.new_generation())
 
-    def of_tile(self, row: int, position: int, form: Form) -> TilePrograms:
-        experiment = self.experiment
-        place = experiment.kinds[row], experiment.shapes[position], form
-        if place in self._traced:
-            return self._traced[place]
+    def of_tile(self, kind: int, shape: int, form: Form) -> TilePrograms:
+        if (kind, shape, form) in self._traced:
+            return self._traced[kind, shape, form]
+        agent, env = self.experiment.of_kind[kind], self.experiment.of_shape[shape]
         copies, lanes = 1 if form.shared else form.width, np.zeros(form.width, np.uint32)
-        env = jax.tree.map(lambda leaf: _abstract(leaf, copies), experiment.envs[position])
-        leaves, structure = jax.tree.flatten(experiment.settings[row])
+        env = jax.tree.map(lambda leaf: _abstract(leaf, copies), env)
+        prepare = self._in_float64((shape, copies), tiles.prepare, _prepare, env)
+
+        leaves, structure = jax.tree.flatten(agent)
         widths = (form.width if number in form.varying else 1 for number in range(len(leaves)))
         agent = jax.tree.unflatten(structure, map(_abstract, leaves, widths))
-        prepare = self._in_float64((place[1], copies), tiles.prepare, _prepare, env)
-        begin = self._trace(tiles.begin, experiment.key, lanes, lanes, prepare.returns, agent)
+        key, asked, dynamics = self.experiment.key, self.experiment.asked, prepare.returns
+        begin = self._trace(kind, tiles.begin, key, lanes, lanes, dynamics, agent)
         keys, state = begin.returns
-        arguments = experiment.asked, keys, prepare.returns, agent, state, 0, 0
-        options = tiles.options(alone=form.width == 1)
-        advance = self._trace(tiles.advance, *arguments, static=(0,), options=options)
+        arguments = asked, keys, dynamics, agent, state, 0, 0
+        options = tuple(tiles.options(alone=form.width == 1).items())
+        advance = self._trace(kind, tiles.advance, *arguments, static=(0,), options=options)
         for name in advance.returns[1]:
             labels.require_name("the diagnostic", name)
-        return self._traced.setdefault(place, TilePrograms(prepare, begin, advance))
+        return self._traced.setdefault((kind, shape, form), TilePrograms(prepare, begin, advance))
 
-    def of_facts(self, position: int) -> Program:
-        env, shape = self.experiment.envs[position], self.experiment.shapes[position]
-        return self._in_float64(shape, tiles.facts, _facts, env)
+    def of_facts(self, shape: int) -> Program:
+        return self._in_float64(shape, tiles.facts, _facts, self.experiment.of_shape[shape])
 
-    def of_constants(self, row: int, position: int) -> Program:
-        experiment = self.experiment
-        place = experiment.kinds[row], experiment.shapes[position], "constants"
-        if place not in self._traced:
-            arguments = experiment.settings[row], experiment.envs[position].model, 1
-            self._traced[place] = self._trace(tiles.constants, *arguments)
+    def of_constants(self, kind: int, shape: int) -> Program:
+        if (place := (tiles.constants, kind, shape)) not in self._traced:
+            agent, env = self.experiment.of_kind[kind], self.experiment.of_shape[shape]
+            self._traced[place] = self._trace(kind, tiles.constants, agent, env.model, 1)
             for name in self._traced[place].returns:
                 labels.require_name("the constant", name)
         return self._traced[place]
 
     def _in_float64(self, place: Any, plain: Callable, rounded: Callable, env: Any) -> Program:
         if (plain, place) not in self._traced:
-            with jax.enable_x64():
-                function = plain if self.experiment.dtype == "float64" else rounded
-                self._traced[plain, place] = self._trace(function, env)
+            function = plain if self.experiment.dtype == "float64" else rounded
+            self._traced[plain, place] = self._trace(None, function, env, x64=True)
         return self._traced[plain, place]
 
     def _trace(
-        self, function: Callable, *arguments: Any, static: Any = (), options: Any = ()
+        self,
+        kind: int | None,
+        function: Callable,
+        *arguments: Any,
+        static: tuple[int, ...] = (),
+        options: Options = (),
+        x64: bool = False,
     ) -> Program:
-        with self._context():
+        built_in, x64 = identity.is_built_in(arguments), x64 or self.experiment.dtype == "float64"
+        if not built_in:
+            self._refresh_arrays()
+        is_new = self._fresh or not built_in
+        context = self._generation(None if built_in else kind) if is_new else nullcontext
+        with context(), jax.enable_x64(x64):
             jaxpr, returns = jax.make_jaxpr(function, static, return_shape=True)(*arguments)
-        options, x64 = tuple(dict(options).items()), jax.enable_x64.value
-        return Program(identity.of_program(jaxpr), function.__name__, options, x64, jaxpr, returns)
+        digest = identity.of_program(jaxpr, built_in)
+        return Program(digest, function.__name__, options, x64, jaxpr, returns)
 
 
 def _abstract(leaf: Any, copies: int) -> jax.ShapeDtypeStruct:

@@ -3,7 +3,7 @@
 import platform
 from collections import defaultdict
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -13,12 +13,15 @@ import numpy as np
 
 from mnljax.experiments import identity, instances, labels, storage
 from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.instances import Likeness
 from mnljax.experiments.layout import Form
 from mnljax.experiments.programs import Programs
 from mnljax.experiments.recording import RUNS
 
 # Variables of a dataset by name: dimensions and values.
 Variables = dict[str, tuple[Any, np.ndarray]]
+
+Place = tuple[int, int, Form]  # a kind of agent, a shape of instance and a form of tile
 
 _GROUPS = "coordinates", "facts", "constants"
 
@@ -38,11 +41,9 @@ class Request:
     attrs: dict[str, str]
     basis: str  # a digest of all that the facts and constants were computed from
 
-    # The digest of each program that has been traced, by `place`.
-    programs: dict[str, str] = field(default_factory=dict)
-    # The saved instances that are ours but for rounding, by "position/digest". Each is true if
-    # states carry over from it.
-    alike: dict[str, bool] = field(default_factory=dict)
+    programs: dict[Place, str] = field(default_factory=dict)  # the digest of each that was traced
+    # How other instances, by digest, compare with the one at a position.
+    compared: dict[tuple[int, str], Likeness] = field(default_factory=dict)
     finished: bool = False
 
     @classmethod
@@ -93,8 +94,14 @@ class Request:
     def shape(self) -> tuple[int, int, int]:
         return len(self.settings), len(self.instances), len(self.seeds)
 
-    def place(self, row: int, position: int, form: Form) -> str:
-        return str((self.kinds[row], self.shapes[position], *form))
+    def place(self, row: int, position: int, form: Form) -> Place:
+        return self.kinds[row], self.shapes[position], form
+
+    def likeness(self, position: int, instance: str) -> Likeness | None:
+        """Of the instance with this digest to the one at this position, if that is known."""
+        if instance == self.instances[position]:
+            return Likeness.SAME_AXES
+        return self.compared.get((position, instance))
 
     def columns(self, seeds: np.ndarray) -> np.ndarray:
         """Where these are among its seeds, or −1."""
@@ -102,21 +109,13 @@ class Request:
         found = order[np.searchsorted(ordered[:-1], seeds)]
         return np.where(self.seeds[found] == seeds, found, -1)
 
-    def agrees_with(self, other: Self) -> bool:
-        """Whether two processes ask for the same runs."""
-        asked = [
+    def has_the_runs_of(self, other: Self) -> bool:
+        """Whether they ask for the same, given the same code and instances."""
+        mine, theirs = (
             (x.settings, x.kinds, x.shapes, x.key, x.seeds.tolist(), x.ends.tolist())
             for x in (self, other)
-        ]
-        return (
-            asked[0] == asked[1]
-            and all(self.programs.get(place, x) == x for place, x in other.programs.items())
-            and all(self.accepts(*one) for one in enumerate(other.instances))
         )
-
-    def accepts(self, position: int, instance: str) -> bool:
-        """Whether runs on the instance of this digest count for the one at this position."""
-        return self.instances[position] == instance or f"{position}/{instance}" in self.alike
+        return mine == theirs
 
     def write(self, path: Path) -> None:
         header = {one.name: getattr(self, one.name) for one in fields(self)}
@@ -125,6 +124,7 @@ class Request:
             variables = header[group]
             header[group] = {name: dims for name, (dims, _) in variables.items()}
             arrays |= {f"{group}.{n}": x for n, (_, x) in enumerate(variables.values())}
+        header["programs"], header["compared"] = [*self.programs.items()], [*self.compared.items()]
         storage.write_arrays(path, header, arrays)
 
     @classmethod
@@ -133,6 +133,11 @@ class Request:
         for group in _GROUPS:
             named = enumerate(header[group].items())
             header[group] = {name: (dims, arrays[f"{group}.{n}"]) for n, (name, dims) in named}
+        header["programs"] = {
+            (kind, shape, Form.of(*form)): digest
+            for (kind, shape, form), digest in header["programs"]
+        }
+        header["compared"] = {tuple(pair): Likeness(x) for pair, x in header["compared"]}
         return cls(**header)
 
     @cached_property
@@ -153,27 +158,26 @@ def _coordinates(experiment: Experiment) -> Variables:
 
 def _attributes(experiment: Experiment) -> dict[str, str]:
     texts = {"title": experiment.title, "experiment": experiment.source}
-    libraries = "mnljax", "jaxlib", "flax", "numpy", "xarray"
-    return {
-        **{name: text for name, text in texts.items() if text},
-        **{f"{name}_version": version(name) for name in libraries},
-        "python_version": platform.python_version(),
-    }
+    return {name: text for name, text in texts.items() if text} | _versions()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {name: version(name) for name in ("mnljax", "jaxlib", "flax", "numpy", "xarray")}
+    found["python"] = platform.python_version()
+    return {f"{name}_version": number for name, number in found.items()}
 
 
 def _describing_programs(programs: Programs) -> list[Any]:
-    rows, positions = (
-        np.unique(numbers, return_index=True)[1]
-        for numbers in (programs.experiment.kinds, programs.experiment.shapes)
-    )
-    found = [programs.of_facts(position) for position in positions]
-    found += [programs.of_constants(row, position) for row in rows for position in positions]
+    kinds, shapes = programs.experiment.of_kind, programs.experiment.of_shape
+    found = [programs.of_facts(shape) for shape in shapes]
+    found += [programs.of_constants(kind, shape) for kind in kinds for shape in shapes]
     return [(one.digest, list(one.returns)) for one in found]
 
 
 def _facts(programs: Programs) -> Variables:
-    envs = enumerate(programs.experiment.envs)
-    facts = jax.device_get([programs.of_facts(position)(env) for position, env in envs])
+    envs = zip(programs.experiment.shapes, programs.experiment.envs, strict=True)
+    facts = jax.device_get([programs.of_facts(shape)(env) for shape, env in envs])
     names = dict.fromkeys(name for one in facts for name in one)
     return {
         name: ("instance", np.array([one.get(name, np.nan) for one in facts])) for name in names
@@ -187,7 +191,8 @@ def _constants(programs: Programs) -> Variables:
     table: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan))
     for row, position in np.ndindex(shape):
         arguments = experiment.settings[row], experiment.envs[position].model, experiment.episodes
-        if (program := programs.of_constants(row, position)).returns:
+        program = programs.of_constants(experiment.kinds[row], experiment.shapes[position])
+        if program.returns:
             for name, value in program(*arguments).items():
                 table[name][row, position] = value
     return {name: (RUNS[:2], values) for name, values in table.items()}

@@ -10,6 +10,9 @@ from itertools import count
 import jax
 import numpy as np
 
+# JAX never drops a generation's traces, which take some megabytes for each kind of agent.
+MOST_GENERATIONS = 100
+
 _generation, _generations = jax.make_user_context(0), count(1)
 
 
@@ -18,7 +21,10 @@ def new_generation() -> Callable[[], AbstractContextManager]:
 
     JAX otherwise reuses a function's trace after a global or a helper that it reads has changed.
     """
-    return partial(_generation, next(_generations))
+    number = next(_generations)
+    if number % MOST_GENERATIONS == 0:
+        jax.clear_caches()
+    return partial(_generation, number)
 
 
 def refresh_arrays() -> None:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mnljax.experiments import instances, storage
+from mnljax.experiments import identity, instances, storage
 from mnljax.experiments.checkpoints import Checkpoints, Saved
-from mnljax.experiments.layout import Form, Tile
+from mnljax.experiments.instances import Likeness
+from mnljax.experiments.layout import Tile
 from mnljax.experiments.programs import Programs, TilePrograms
 from mnljax.experiments.recording import Sums
-from mnljax.experiments.request import Request
+from mnljax.experiments.request import Place, Request
 
 
 class Source(NamedTuple):
@@ -30,28 +31,42 @@ class Judge:
 
     def __init__(self, request: Request, programs: Programs) -> None:
         self.request, self.programs = request, programs
-        self._compared: set[tuple[int, str]] = set()
 
-    def trace(self, row: int, position: int, form: Form) -> TilePrograms:
-        traced, place = self.programs.of_tile(row, position, form), self.request.place
-        if place(row, position, form) not in self.request.programs:
-            self.request.programs[place(row, position, form)] = traced.digest
+    def trace(self, place: Place) -> TilePrograms:
+        traced = self.programs.of_tile(*place)
+        if place not in self.request.programs:
+            self.request.programs[place] = traced.digest
         return traced
 
-    def compare(self, position: int, digest: str, checkpoints: Checkpoints) -> None:
-        if self.request.accepts(position, digest) or (position, digest) in self._compared:
-            return
-        self._compared.add((position, digest))
-        env = self.programs.experiment.envs[position]
-        saved = checkpoints.instance(digest, env)
-        if saved and instances.same_problem(env, saved):
-            self.request.alike[f"{position}/{digest}"] = instances.same_axes(env, saved)
+    def accepts(self, position: int, digest: str, checkpoints: Checkpoints) -> bool:
+        """Whether runs on the instance with this digest count for the one at this position."""
+        if self.request.likeness(position, digest) is None:
+            env = self.programs.experiment.envs[position]
+            likeness = instances.likeness(env, checkpoints.instance(digest, env))
+            self.request.compared[position, digest] = likeness
+        return bool(self.request.likeness(position, digest))
 
     def examine(self, saved: Sequence[Saved], checkpoints: Checkpoints) -> None:
         for one, rows, position, digest, _ in _candidates(self.request, saved):
-            self.compare(position, digest, checkpoints)
-            for row in rows if self.request.accepts(position, digest) else ():
-                self.trace(row, position, one.form)
+            for row in rows if self.accepts(position, digest, checkpoints) else ():
+                self.trace(self.request.place(row, position, one.form))
+
+    def agrees_with(self, other: Request, checkpoints: Checkpoints) -> bool:
+        """Whether another process asks for the same runs, of the same code and instances."""
+        return (
+            self.request.has_the_runs_of(other)
+            and all(self.accepts(*one, checkpoints) for one in enumerate(other.instances))
+            and all(self.trace(place).digest == x for place, x in other.programs.items())
+        )
+
+
+def unexamined(request: Request, saved: Sequence[Saved]) -> Iterator[Saved]:
+    """The files that may be of use, but that no process with this request has looked at."""
+    for one, rows, position, digest, _ in _candidates(request, saved):
+        places = {request.place(row, position, one.form) for row in rows}
+        likeness = request.likeness(position, digest)
+        if likeness is None or (likeness and not places <= request.programs.keys()):
+            yield one
 
 
 def sources(
@@ -76,6 +91,8 @@ def replays(request: Request, saved: Sequence[Saved], missing: np.ndarray) -> di
     rows = {label: row for row, label in enumerate(request.labels)}
     causes: dict[int, tuple[int, str]] = {}
     for one in saved:
+        if one.program.startswith(identity.UNKNOWABLE):  # it has a note of its own
+            continue
         columns, inside = request.columns(one.seeds), one.positions < len(request.instances)
         for lane in np.flatnonzero((columns >= 0) & inside).tolist():
             row, position = rows.get(one.labels[lane]), one.positions[lane]
@@ -93,7 +110,7 @@ def _difference(request: Request, saved: Saved, lane: int, row: int) -> tuple[in
     position = saved.positions[lane]
     differences = {
         "the key has changed": saved.key != request.key,
-        "an instance has changed or moved": not request.accepts(
+        "an instance has changed or moved": not request.likeness(
             position, saved.instances[lane].decode()
         ),
         "its settings have changed": saved.settings[lane].decode() != request.settings[row],
@@ -132,8 +149,8 @@ def _matches(request: Request, saved: Sequence[Saved]) -> Iterator[Source]:
     parts: dict[Any, list[Any]] = defaultdict(list)
     files = {one.path: one for one in saved}
     for one, rows, position, digest, lanes in _candidates(request, saved):
-        usable = one.done >= request.episodes or request.alike.get(f"{position}/{digest}", True)
-        if not (usable and request.accepts(position, digest)):
+        needed = Likeness.SAME_PROBLEM if one.done >= request.episodes else Likeness.SAME_AXES
+        if (request.likeness(position, digest) or Likeness.NONE) < needed:
             continue
         places = ((row, request.place(row, position, one.form)) for row in rows)
         matching = [(row, at) for row, at in places if request.programs.get(at) == one.program]

@@ -63,6 +63,7 @@ def prune(out: str | Path, *, dry_run: bool = False) -> dict[Path, int]:
             request = Request.read(checkpoints.request_file)
             saved, taken = list(checkpoints.survey()), np.zeros(request.shape, bool)
             used = [source.saved for source, _ in reuse.sources(request, saved, checkpoints, taken)]
+            used += reuse.unexamined(request, saved)
             digests = {*request.instances, *(x.decode() for one in used for x in one.instances)}
             kept = {one.path for one in used} | set(map(checkpoints.instance_file, digests))
             files = *checkpoints.folder.glob("*/*.npz"), *checkpoints.partial_files()

@@ -31,7 +31,8 @@ def jobs(
     """The unfinished tiles, and new ones for the runs that are true in `missing`."""
 
     def job(tile: Tile, source: Source | None = None) -> Job:
-        return Job(tile, judge.trace(tile.agents[0], tile.instances[0], tile.form), source)
+        place = judge.request.place(tile.agents[0], tile.instances[0], tile.form)
+        return Job(tile, judge.trace(place), source)
 
     found = [job(source.tile, source) for source in resumed]
     found += map(job, layout.tiles(judge.programs.experiment, missing, threads, shards))

@@ -35,6 +35,8 @@ _SWEEP_OPTIONS = {
 
 def run_key(key: Array, instance: int | Array, seed: int | Array) -> Array:
     """The key of one run of a sweep. With it, `run` repeats that run."""
+    if "rbg" in str(key.dtype):  # under `vmap`, those generators draw for all from the first key
+        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), "uint32"), impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(key, instance), seed)
 
 

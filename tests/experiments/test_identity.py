@@ -90,6 +90,51 @@ def test_comments_and_names_cost_nothing(tmp_path, played, compilations):
     assert not compilations
 
 
+def test_static_fields_that_are_equal_but_of_other_types_are_two_agents():
+    class Typed(Wanderer):
+        count: object = struct.field(pytree_node=False, default=1)
+
+        @jax.jit
+        def scale(self):
+            return self.heat * len(str(self.count))
+
+    results = sweep(agents={"int": Typed(count=1), "float": Typed(count=1.0)}, **SIZE)
+    assert results["heat"].values.ravel().tolist() == [1, 3]
+    assert (results["regret"][0] != results["regret"][1]).all()
+
+
+def test_each_agent_calls_back_its_own_logger():
+    class Logging(Wanderer):
+        log: object = struct.field(pytree_node=False, default=None)
+
+        def update(self, model, state, trajectory):
+            jax.debug.callback(self.log, state["steps"])
+            return super().update(model, state, trajectory)
+
+    logs = [], []
+    sweep(agents={str(n): Logging(log=x.append) for n, x in enumerate(logs)}, **SIZE)
+    assert list(map(len, logs)) == [4 * 5] * 2
+
+
+def test_a_run_does_not_depend_on_its_neighbours_with_another_generator():
+    key = jax.random.key(0, impl="rbg")
+    results = sweep(agents=Wanderer(), key=key, **SIZE)
+    alone = mj.run(mj.run_key(key, 0, 3), ENVS[0], Wanderer(), 5).regret
+    np.testing.assert_allclose(results["regret"][0, 0, 3], alone, rtol=1e-5)
+
+
+def written_in_place(n):
+    def write(reference):
+        reference[...] *= n
+
+    def function(x):
+        reference = jax.new_ref(x)
+        jax.jit(write)(reference)
+        return reference[...]
+
+    return function
+
+
 def test_two_classes_of_one_name_get_their_own_results():
     def made(factor):
         class Made(Wanderer):
@@ -155,6 +200,7 @@ def test_code_that_cannot_be_traced_is_never_reused(tmp_path, caplog, doubled):
     value[0] = 2
     again = sweep(tmp_path, agents=agent, **SIZE | {"seeds": 8})
     xr.testing.assert_allclose(again[["regret", "heat"]], doubled[["regret", "heat"]])
+    assert "again, since" not in caplog.text
     assert "'agent' calls code that JAX cannot trace" in caplog.text
     with pytest.raises(ValueError, match="use one process"):
         mj.run_experiment(mj.Experiment(agents=agent, **SIZE), tmp_path, shard=(0, 2))
@@ -167,6 +213,7 @@ def test_code_that_cannot_be_traced_is_never_reused(tmp_path, caplog, doubled):
         lambda n: lambda x: x * (0.0, -0.0)[n - 1],
         lambda n: lambda x: (x - x**2, x**2 - x)[n - 1],
         lambda n: lambda x: x**n,
+        written_in_place,
         lambda n: lambda x: x[0] + np.where(np.arange(5000) == 2500, n, 0),
         lambda n: lambda x: x.astype(("int8", "uint8")[n - 1]),
         lambda n: lambda x: jax.lax.scan(lambda c, y: (c + n * y, c), 0.0, x),

@@ -71,6 +71,20 @@ def test_a_huge_entry_hides_no_change(change):
     assert not instances.same_problem(two_states(), two_states(**change))
 
 
+@pytest.mark.parametrize("prizes", [1, 5])
+def test_nor_does_a_huge_reward_or_cost(prizes):
+    def shop(reward):
+        rewards = [[reward, 0.5, *[1e6] * prizes]]
+        return mj.envs.from_tabular(np.ones((1, 2 + prizes, 1)), rewards, horizon=2)
+
+    def system(cost):
+        costs, same = np.diag([cost, *[1e4] * prizes]), np.eye(1 + prizes)
+        return mj.envs.linear_quadratic(same / 2, same, costs, same, 1, horizon=3)
+
+    assert not instances.same_problem(shop(0.1), shop(0.3 if prizes > 1 else 0.101))
+    assert not instances.same_problem(system(0.1), system(0.101))
+
+
 @pytest.mark.parametrize(
     "build",
     [

@@ -74,6 +74,24 @@ def test_shards_of_two_problems_are_not_merged(tmp_path):
     np.testing.assert_allclose(final, 120, rtol=1e-6)
 
 
+def test_shards_on_instances_of_two_shapes_know_each_others_code(tmp_path):
+    size = {"envs": [ENVS[0], mj.envs.riverswim(3, 4)], "agents": Wanderer()}
+    run(tmp_path / "a", (0, 2), **size)
+    run(tmp_path / "b", (1, 2), **size)
+    shutil.copytree(tmp_path / "b", tmp_path / "a", dirs_exist_ok=True)
+    xr.testing.assert_identical(mj.load_results(tmp_path / "a"), sweep(**size))
+    assert run(tmp_path / "a", (1, 2), **size | {"agents": Colder()}) is None
+
+
+def test_pruning_keeps_what_another_host_played_in_other_batches(tmp_path, played):
+    run(tmp_path / "a", (0, 2), batch_size=2)
+    run(tmp_path / "b", (1, 2))
+    shutil.copytree(tmp_path / "b", tmp_path / "a", dirs_exist_ok=True)
+    assert not mj.prune(tmp_path / "a")
+    assert set(run(tmp_path / "a")["batch_size"].values.flat) == {2, 4}
+    assert sum(played) == 24 * 125
+
+
 @pytest.mark.parametrize("first_has_work", [True, False])
 def test_a_distributed_process_waits_for_one_that_is_late(tmp_path, monkeypatch, first_has_work):
     if not first_has_work:
