@@ -87,7 +87,7 @@ class _EllipsoidSet(ConfidenceSet):
         metric = getattr(estimator, self.reads)(model, state)
         episode = state.episodes + 1
         radius, prior = resolve(self.radius, model, episode), getattr(state, "prior", None)
-        tuned = jnp.broadcast_to(is_standard(self.radius), radius.shape)
+        tuned = jnp.array(is_standard(self.radius), ndmin=radius.ndim)
         return EllipsoidRegion(state.theta, metric, radius, episode, prior, tuned)
 
 

@@ -233,8 +233,8 @@ def test_a_gpu_takes_far_wider_tiles():
 def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):
     env = mj.envs.random_mnl(KEY, states=3, actions=2, outcomes=3, dim=dim, horizon=2)
     experiment = mj.Experiment(env, AGENTS[name](), 1, 1)
-    # Each run has its own value of every setting, as in a grid over them all.
-    form = layout.Form(4096, True, tuple(range(len(jax.tree.leaves(experiment.settings)))))
+    # As in a grid, each run has its own value of some settings: every other one.
+    form = layout.Form.of(4096, True, range(dim % 2, len(jax.tree.leaves(experiment.settings)), 2))
     jaxpr = Programs(experiment, fresh=False).of_tile(0, 0, form).advance.jaxpr
     traced = jax.jit(jaxpr_as_fun(jaxpr)).trace(*jaxpr.in_avals)
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
