@@ -109,7 +109,7 @@ def overhead() -> None:
 
         mj.sweep(*arguments[:3], 1)
         with mock.patch.object(Folder, "_publish", publish):
-            times = best_seconds({"bare": partial(bare, *arguments), "saved": saved}, rounds=2)
+            times = best_seconds({"bare": partial(bare, *arguments), "saved": saved}, rounds=1)
         cost = (times["saved"] - min(writing)) / times["bare"] - 1
         return [name, arguments[3], *times.values(), min(writing), f"{cost:+.1%}"]
 

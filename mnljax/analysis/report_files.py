@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mnljax.analysis import report
-from mnljax.experiments import ownership
+from mnljax.experiments import ownership, storage
 from mnljax.experiments.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ def write_report(results: "xr.Dataset", folder: Path) -> list[Path]:
         _set_aside_unlisted_report(folder)
     written = [ledger.write(folder / name, content) for name, content in contents.items()]
     ledger.remove(set(folder.iterdir()).difference(written))
+    for partial in folder.glob(storage.PARTIAL):
+        partial.unlink()
     return written
 
 

@@ -3,6 +3,7 @@
 import io
 import threading
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ FORMAT_VERSION = 1
 FILE = "results.nc"
 
 _CHUNK_VALUES = 2**17
+_SEAL, _BLOCK = b"mnljax crc32", 4096
 
 
 class Tables:
@@ -115,7 +117,18 @@ def encoded(results: "xr.Dataset") -> memoryview:
     }
     content = io.BytesIO()
     results.to_netcdf(content, engine="h5netcdf", encoding=encoding)
+    content.seek(0, io.SEEK_END)
+    content.write(bytes(-content.tell() % _BLOCK))  # so that damage to the seal harms nothing else
+    content.write(_seal(content.getbuffer()))
     return content.getbuffer()
+
+
+def _seal(content: memoryview) -> bytes:
+    """A checksum after the end that HDF5 knows, where an edit in place cuts it off.
+
+    HDF5's own checksums leave out text, and a zeroed block there makes it loop for ever.
+    """
+    return _SEAL + zlib.crc32(content).to_bytes(4)
 
 
 def _chunk(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -130,6 +143,7 @@ def _chunk(shape: tuple[int, ...]) -> tuple[int, ...]:
 def read(path: Path) -> "xr.Dataset":
     import xarray as xr
 
+    _require_whole(path)
     try:
         results = xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
@@ -141,3 +155,9 @@ def read(path: Path) -> "xr.Dataset":
             "pass a file that mnljax wrote, or upgrade it"
         )
     return results
+
+
+def _require_whole(path: Path) -> None:
+    content, length = memoryview(path.read_bytes()), len(_SEAL) + 4
+    if content[-length:-4] == _SEAL and content[-length:] != _seal(content[:-length]):
+        raise ValueError(f"{path} is damaged; the command that wrote it will write it again")

@@ -31,7 +31,14 @@ def test_a_results_file_is_compressed_and_no_zeroed_block_goes_unseen(tmp_path):
             xr.testing.assert_identical(mj.load_results(tmp_path), whole)
         except ValueError as error:
             refused += "is damaged" in str(error) or -1000
-    assert refused > 0.8 * len(good) / 4096
+    assert refused == len(good) // 4096
+    path.write_bytes(good.replace(b"Wanderer", b"Wonderer"))
+    with pytest.raises(ValueError, match="is damaged"):
+        mj.load_results(path)
+    path.write_bytes(good)
+    with h5py.File(path, "r+") as file:
+        file["heat"][0, 0] = 5
+    assert mj.load_results(path)["heat"][0, 0] == 5
 
 
 def test_an_unfinished_folder_gives_the_present_runs_and_says_how_far(tmp_path, caplog):
