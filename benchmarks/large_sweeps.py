@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +20,11 @@ import numpy as np
 import xarray as xr
 
 import mnljax as mj
-from benchmarks.reporting import best_seconds, print_setup, print_table, seconds
-from mnljax.experiments import storage
+from benchmarks.reporting import print_setup, print_table, seconds
+from mnljax.experiments import storage, workers
+from mnljax.experiments.checkpoints import Checkpoints
 from mnljax.experiments.folder import Folder
-from mnljax.experiments.recording import Sums
+from mnljax.tiling import cores
 
 KEY, AGENT = jax.random.key(0), mj.agents.ucrl_mnl_ol()
 
@@ -78,7 +80,10 @@ def precision() -> None:
 
 
 def overhead() -> None:
-    """A sweep of a minute in a folder, against its compiled programs alone."""
+    """Where a warm sweep of a minute in a folder spends its time.
+
+    Each part is timed directly: two such sweeps differ by more than these parts take.
+    """
     small, built_in = mj.envs.random_mnl(KEY), mj.load_experiment()
     many = [mj.envs.random_mnl(jax.random.key(i)) for i in range(500)]
     grid = mj.grid("online", mj.agents.ucrl_mnl_ol, radius=np.geomspace(0.01, 1, 64).tolist())
@@ -87,34 +92,46 @@ def overhead() -> None:
         "70,000 seeds": (small, AGENT, 70_000, 200),
         "64 settings × 4 seeds": (small, grid, 4, 56_000),
         "500 instances × 16 seeds": (many, AGENT, 16, 1200),
-        "the 4 built-in agents": (built_in.envs, built_in.agents, 256, 28_000),
+        "the 4 built-in agents": (built_in.envs, built_in.agents, 256, 110_000),
     }
 
-    def bare(*arguments: object) -> None:
-        def skip(sums: Sums, record: dict) -> None:
-            sums.done += len(record["regret"])
-
-        with mock.patch.object(Sums, "add", skip), mock.patch("mnljax.experiments.results.Tables"):
-            mj.sweep(*arguments, progress=False)
-
     def row(name: str) -> list[object]:
-        arguments, writing = sweeps[name], []
+        mj.sweep(*sweeps[name][:3], 1)
+        with ExitStack() as stack:
+            parts = (workers, "play_jobs"), (Checkpoints, "save"), (Folder, "_publish")
+            playing, saving, writing = (_timed(stack, *part) for part in parts)
+            out = stack.enter_context(TemporaryDirectory())
+            whole = seconds(partial(mj.sweep, *sweeps[name], out=out, progress=False))
+        identity, saved = whole - sum(playing) - sum(writing), sum(saving) / cores()
+        share = f"{(identity + saved) / whole:.1%}"
+        return [name, sweeps[name][3], whole, identity, saved, share, sum(writing)]
 
-        def saved() -> None:
-            with TemporaryDirectory() as out:
-                mj.sweep(*arguments, out=out, progress=False)
-
-        def publish(folder: Folder, found: xr.Dataset, publish=Folder._publish) -> None:
-            writing.append(seconds(partial(publish, folder, found)))
-
-        mj.sweep(*arguments[:3], 1)
-        with mock.patch.object(Folder, "_publish", publish):
-            times = best_seconds({"bare": partial(bare, *arguments), "saved": saved}, rounds=1)
-        cost = (times["saved"] - min(writing)) / times["bare"] - 1
-        return [name, arguments[3], *times.values(), min(writing), f"{cost:+.1%}"]
-
-    header = "runs", "episodes", "nothing kept, s", "in a folder, s", "results.nc, s", "the rest"
+    header = (
+        "runs",
+        "episodes",
+        "whole, s",
+        "identity, s",
+        "checkpoints, s",
+        "both",
+        "results.nc, s",
+    )
     print_table(header, map(row, sweeps))
+
+
+def _timed(stack: ExitStack, owner: object, name: str) -> list[float]:
+    """A list that gains the duration of each call."""
+    function, durations = getattr(owner, name), []
+
+    def timing(*arguments: object) -> None:
+        # A finished tile is saved while the next plays, so only the processor's time is lost.
+        in_background = name == "save" and arguments[4].done == arguments[1].episodes
+        clock = time.thread_time if in_background else time.perf_counter
+        started = clock()
+        function(*arguments)
+        durations.append(clock() - started)
+
+    stack.enter_context(mock.patch.object(owner, name, timing))
+    return durations
 
 
 def interruptions() -> None:

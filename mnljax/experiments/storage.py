@@ -6,9 +6,10 @@ import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
@@ -20,13 +21,14 @@ class DamagedError(ValueError):
     pass
 
 
-def write_whole(path: Path, content: bytes | memoryview) -> None:
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and then rename, so that a kill or a full disk leaves it as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -36,10 +38,14 @@ def write_whole(path: Path, content: bytes | memoryview) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    with _replacing(path) as file:
+        file.write(content)
+
+
 def write_arrays(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    content = io.BytesIO()
-    np.savez(content, allow_pickle=False, header=json.dumps([header, list(arrays)]), **arrays)
-    write_whole(path, content.getbuffer())
+    with _replacing(path) as file:
+        np.savez(file, allow_pickle=False, header=json.dumps([header, list(arrays)]), **arrays)
 
 
 def read_npz(path: Path, wanted: Callable[[str], bool] = bool) -> dict[str, np.ndarray]:
