@@ -1,8 +1,10 @@
 """Resuming, extending, shrinking and pruning a sweep's folder."""
 
+import _thread
 import errno
 import os
 import shutil
+import signal
 from types import SimpleNamespace
 
 import jax
@@ -12,6 +14,7 @@ import xarray as xr
 
 import mnljax as mj
 from mnljax.experiments import storage
+from mnljax.experiments.progress import Progress
 from tests.experiments.small import (
     AGENTS,
     ENVS,
@@ -89,6 +92,18 @@ def test_any_state_resumes_bit_for_bit_after_kills(tmp_path, played):
     xr.testing.assert_identical(sweep(tmp_path, agents=agents), whole)
     assert saved > 0
     assert sum(played) == 36 * RUN - saved
+
+
+def test_ctrl_c_saves_and_stops_even_where_it_wakes_no_waiting_thread(tmp_path, monkeypatch):
+    """As on Windows. `interrupt_main` only marks the signal as arrived."""
+    monkeypatch.setattr(Progress, "played", lambda *_: _thread.interrupt_main())
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sweep(tmp_path, episodes=10**6)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert 0 < mj.load_results(tmp_path)["episodes_played"].max() < 10**6
 
 
 def test_a_damaged_checkpoint_is_played_again(tmp_path, caplog):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import xarray as xr
@@ -106,3 +107,12 @@ def test_two_distributed_processes_give_the_results_of_one(tmp_path):
     outputs = [finish(process) for process in processes]
     assert any("Wrote" in output for output in outputs)
     xr.testing.assert_identical(mj.load_results(tmp_path / "out"), whole)
+
+
+@pytest.mark.parametrize("name", ["array.sbatch", "hosts.sbatch"])
+def test_the_slurm_scripts_give_srun_their_cores(name):
+    script = Path(__file__).parents[2] / "examples" / name
+    command = "bash", "-c", 'srun() { echo "$@"; }; source "$0"', script
+    environment = os.environ | {"SLURM_CPUS_PER_TASK": "7", "SLURM_ARRAY_TASK_ID": "1"}
+    given = subprocess.check_output(command, env=environment, text=True).split()
+    assert "--cpus-per-task=7" in given[: given.index("mnljax")]
