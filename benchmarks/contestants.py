@@ -7,7 +7,7 @@ from unittest import mock
 import pandas as pd
 
 import mnljax as mj
-from mnljax.agents.tuned import TUNED
+from mnljax.agents.presets.tuned import TUNED
 
 FACTORIES = {
     name: getattr(mj.agents, name)

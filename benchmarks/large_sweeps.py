@@ -21,10 +21,11 @@ import xarray as xr
 
 import mnljax as mj
 from benchmarks.reporting import print_setup, print_table, seconds
-from mnljax.experiments import storage, workers
+from mnljax import storage
+from mnljax.backend.devices import cores
+from mnljax.experiments import workers
 from mnljax.experiments.checkpoints import Checkpoints
 from mnljax.experiments.folder import Folder
-from mnljax.tiling import cores
 
 KEY, AGENT = jax.random.key(0), mj.agents.ucrl_mnl_ol()
 
@@ -88,11 +89,11 @@ def overhead() -> None:
     many = [mj.envs.random_mnl(jax.random.key(i)) for i in range(500)]
     grid = mj.grid("online", mj.agents.ucrl_mnl_ol, radius=np.geomspace(0.01, 1, 64).tolist())
     sweeps = {
-        "256 seeds": (small, AGENT, 256, 56_000),
-        "70,000 seeds": (small, AGENT, 70_000, 200),
-        "64 settings × 4 seeds": (small, grid, 4, 56_000),
-        "500 instances × 16 seeds": (many, AGENT, 16, 1200),
-        "the 4 built-in agents": (built_in.envs, built_in.agents, 256, 110_000),
+        "256 seeds": (small, AGENT, 256, 28_000),
+        "35,000 seeds": (small, AGENT, 35_000, 200),
+        "64 settings × 4 seeds": (small, grid, 4, 28_000),
+        "500 instances × 16 seeds": (many, AGENT, 16, 600),
+        "the 4 built-in agents": (built_in.envs, built_in.agents, 256, 60_000),
     }
 
     def row(name: str) -> list[object]:
@@ -136,7 +137,7 @@ def _timed(stack: ExitStack, owner: object, name: str) -> list[float]:
 
 def interruptions() -> None:
     """Signals at random moments. Lost work is at most the age of the oldest unfinished tile."""
-    rng, size = random.Random(0), (256, 56_000)
+    rng, size = random.Random(0), (256, 28_000)
     with TemporaryDirectory() as first, TemporaryDirectory() as second:
         whole, broken, rows = Path(first), Path(second), []
         command(whole, *size).wait()

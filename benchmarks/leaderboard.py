@@ -17,7 +17,7 @@ import mnljax as mj
 from benchmarks.contestants import COSTLY, EPISODES, LEAST_REGRET, with_defaults
 from benchmarks.reporting import cell, interval, print_setup, print_table
 from mnljax.analysis.summary import mean_interval
-from mnljax.tiling import cores
+from mnljax.backend.devices import cores
 
 BASELINE = "logit_ucb, default"
 SEEDS, FEWER_SEEDS = 128, {COSTLY: 12, "exp_ucrl": 12, "exp_psrl": 16, "psrl": 32}

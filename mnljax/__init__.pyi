@@ -1,6 +1,6 @@
 from . import agents, analysis, envs, interop, kernels, models, planning
 from .analysis import plot, summary
-from .caching import keep_compiled
+from .backend.caching import keep_compiled
 from .conformance import check_agent, check_env
 from .experiments import (
     Experiment,
@@ -16,6 +16,7 @@ from .models import Trajectory, family, logged
 from .offline import fit, learn_features, replay, warm_start
 from .planning import LinearPolicy, Plan
 from .pytree import Node
+from .saving import load_state, save_state
 from .simulation import Run, optimal_policy, optimal_value, policy_value, rollout, run
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "learn_features",
     "load_experiment",
     "load_results",
+    "load_state",
     "logged",
     "models",
     "optimal_policy",
@@ -52,6 +54,7 @@ __all__ = [
     "run",
     "run_experiment",
     "run_key",
+    "save_state",
     "summary",
     "sweep",
     "warm_start",

@@ -5,7 +5,7 @@ from mnljax.stopping import exit_on_signals
 
 def main() -> None:
     exit_on_signals()
-    from mnljax.caching import keep_compiled
+    from mnljax.backend.caching import keep_compiled
     from mnljax.cli import app
 
     keep_compiled()

@@ -10,10 +10,9 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents import Agent
+from mnljax.backend.axes import dot, largest
+from mnljax.backend.matrices import matvec
 from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics, truth_of
-from mnljax.kernels.axes import dot, largest
-from mnljax.kernels.linalg import matvec
-from mnljax.kernels.runs import across_runs
 from mnljax.models import FiniteModel
 from mnljax.planning import Plan
 
@@ -46,13 +45,13 @@ def _true_theta(env: Any) -> Array:
     """θ* in stored form. A wrong model has none, and the diagnostics that need it are NaN."""
     if truth_of(env) is env:
         return env.parameter
-    return jnp.full((*env.model.parameter_shape, *(1,) * env.model.batch_rank), jnp.nan)
+    return jnp.full(env.model.parameter_shape, jnp.nan)
 
 
 def measure(
     asked: Wanted, key: Array, dynamics: Dynamics, agent: Agent, state: Any, plan: Plan
 ) -> dict[str, Array]:
-    """One number per run for each diagnostic. Nothing is traced for those not asked for."""
+    """One number for each diagnostic. Nothing is traced for those not asked for."""
     if not asked:
         return {}
     truth = truth_of(dynamics)
@@ -61,12 +60,11 @@ def measure(
     else:
         found = _of_plan(dynamics.model, truth, agent, plan)
     if asked is True or not _OF_PLAN.issuperset(asked):
-        diagnose = across_runs(agent.diagnose, dynamics.model.batch_rank)
-        found |= diagnose(key, dynamics.model, state, _true_theta(dynamics))
+        found |= agent.diagnose(key, dynamics.model, state, _true_theta(dynamics))
     if truth is not dynamics:
         found |= dict.fromkeys(found.keys() & _NEED_THETA, jnp.asarray(jnp.nan))
     return {
-        name: jnp.broadcast_to(value, key.shape).astype(float)
+        name: jnp.broadcast_to(value, ()).astype(float)
         for name, value in found.items()
         if asked is True or name in asked
     }
@@ -77,7 +75,7 @@ def _at_least(value: Array, floor: Array, rounding: Array) -> Array:
 
 
 def _of_plan(model: Any, dynamics: FiniteDynamics, agent: Agent, plan: Plan) -> dict[str, Array]:
-    q = plan.q.reshape(model.horizon, -1, *plan.q.shape[3:])
+    q = plan.q.reshape(model.horizon, -1)
     units = model.payoffs.standard
     size = jnp.abs(model.payoffs.anchor + units.origin).max(axis=(0, 1)) + 8 * units.span
     rounding = jnp.finfo(q.dtype).eps * model.horizon * size
@@ -103,7 +101,6 @@ def _of_plan(model: Any, dynamics: FiniteDynamics, agent: Agent, plan: Plan) -> 
 def _of_linear_plan(dynamics: LinearDynamics, plan: Plan) -> dict[str, Array]:
     model = dynamics.model
     action = matvec(plan.policy.gains[0], model.initial)
-    state = jnp.broadcast_to(model.initial, (model.state_dim, *action.shape[1:]))
-    point = jnp.concatenate([state, action, jnp.ones_like(action[:1])])
+    point = jnp.concatenate([model.initial, action, jnp.ones_like(action[:1])])
     rounding = 8 * jnp.finfo(point.dtype).eps * model.horizon * dynamics.best.cost
     return {"optimistic": dot(point, matvec(plan.q[0], point)) >= dynamics.optimal_value - rounding}

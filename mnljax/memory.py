@@ -1,11 +1,8 @@
 """How much memory this process can still get, so that a job that cannot fit is refused at once."""
 
-import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
-
-import jax
 
 
 def available() -> int:
@@ -38,18 +35,6 @@ def _cgroup_limits() -> list[int]:
             files += [folder / name for folder in (own, *own.parents)]
     limits = (file.read_text().strip() for file in files if file.exists())
     return [int(limit) for limit in limits if limit.isdigit()]
-
-
-def make_room_for_programs() -> None:
-    """Drop JAX's compiled programs before they use up Linux's memory maps, which would crash it.
-
-    A program takes about a thousand, and a process may have 65,530 by default.
-    """
-    with suppress(OSError):  # other systems, and some sandboxes, have no such files
-        used = Path("/proc/self/maps").read_bytes().count(b"\n")
-        if used > 0.6 * int(Path("/proc/sys/vm/max_map_count").read_text()):
-            jax.clear_caches()
-            gc.collect()
 
 
 def require(what: str, needed: float, fix: str, left: int | None = None) -> None:

@@ -1,9 +1,10 @@
-"""The base class of every frozen dataclass in mnljax."""
+"""The base class of every frozen dataclass in mnljax, and looking into pytrees."""
 
 import inspect
 from typing import Any
 
 import jax
+import numpy as np
 from flax import struct
 
 
@@ -29,3 +30,13 @@ def classes_in(tree: Any) -> tuple[type, ...]:
         return sum(map(walk, structure.children()), own)
 
     return walk(jax.tree.structure(tree))
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) and jax.dtypes.issubdtype(
+        leaf.dtype, jax.dtypes.prng_key
+    )
+
+
+def host_array(leaf: Any) -> np.ndarray:
+    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)

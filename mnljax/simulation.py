@@ -1,6 +1,6 @@
 """One run: an agent plays an environment, and each episode's regret is computed exactly."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,17 +10,17 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
+from mnljax.backend.devices import RUN_OPTIONS
+from mnljax.backend.loops import kept, lean_scan
+from mnljax.backend.mapping import with_runs_last
 from mnljax.diagnostics import Wanted, measure, wanted
 from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, dynamics_of, truth_of
-from mnljax.kernels.axes import positions
-from mnljax.kernels.mapping import with_runs_last
-from mnljax.kernels.runs import across_runs, for_each_run, per_key
-from mnljax.kernels.scan import kept, lean_scan
+from mnljax.envs.protocols import in_episode
 from mnljax.models import Trajectory
 from mnljax.planning import optimal_plan
 from mnljax.precision import in_float64
 from mnljax.pytree import Node
-from mnljax.tiling import compiler_options, widest_mapped
+from mnljax.tiling import widest_mapped
 
 
 class Run(Node):
@@ -87,23 +87,23 @@ def run(
 def play(
     key: Array, dynamics: Dynamics, agent: Agent, asked: Wanted, state: Any, episode: Array
 ) -> tuple[Any, dict[str, Array]]:
-    """One episode of one run, or of a last axis of runs: the next state, and what to record.
+    """One episode: the next state, and what to record.
 
     The environment's randomness depends on the run's key and the episode alone, so all agents
     face the same draws.
     """
+    dynamics = in_episode(dynamics, jax.random.fold_in(key, 0), episode)
     model = dynamics.model
-    fold_in = jax.vmap(jax.random.fold_in) if key.ndim else jax.random.fold_in
-    own = fold_in(key, jnp.broadcast_to(episode, key.shape))
-    agent_key, env_key = per_key(lambda key: tuple(jax.random.split(key)), own)
-    plan = across_runs(agent.plan, model.batch_rank)(agent_key, model, state)
+    agent_key, env_key = jax.random.split(jax.random.fold_in(key, episode))
+    state = agent.prepared(agent_key, model, state)
+    plan = agent.plan(agent_key, model, state)
     trajectory = kept(dynamics.rollout(env_key, plan.policy))  # so a gradient need not plan again
     record = measure(asked, agent_key, dynamics, agent, state, plan)
-    if agent.certifies:
+    if plan.certificate is not None and agent.certifies:
         record["certificate"] = plan.certificate
-    state = across_runs(agent.update, model.batch_rank)(model, state, trajectory)
+    state = agent.update(model, state, trajectory)
     record["regret"] = dynamics.regret(plan.policy)
-    return for_each_run((state, record), len(key)) if key.ndim else (state, record)
+    return state, record
 
 
 @in_float64
@@ -134,15 +134,16 @@ def _run(
 ) -> Run:
     model = dynamics.model
     state = agent.entered(model, agent.init(model) if state is None else state)
-    play_all: Callable = partial(_play_all, episodes, asked)
-    if agent.handles_runs:
-        play_all = partial(with_runs_last, play_all, widest_mapped(model, agent))
-    state, record = play_all(key, dynamics, agent, state, first_episode)
+    state, record = with_runs_last(
+        partial(_play_all, episodes, asked),
+        widest_mapped(model, agent),
+        *(key, dynamics, agent, state, first_episode),
+    )
     return Run(record.pop("regret"), agent.left(model, state), record)
 
 
 _compiled = partial(jax.jit, _run, static_argnames=("episodes", "asked"))
-_nested_run, _outermost_run = _compiled(), _compiled(compiler_options=compiler_options(alone=True))
+_nested_run, _outermost_run = _compiled(), _compiled(compiler_options=RUN_OPTIONS)
 
 
 def _play_all(
@@ -154,8 +155,5 @@ def _play_all(
     state: Any,
     first_episode: Array,
 ) -> tuple[Any, dict[str, Array]]:
-    if key.ndim:
-        leaves = jax.tree.leaves((key, dynamics, agent, state, first_episode))
-        key, state = for_each_run((key, state), max(leaf.shape[-1] for leaf in leaves))
-    numbers = first_episode + positions(episodes, key.ndim)
+    numbers = first_episode + jnp.arange(episodes)
     return lean_scan(partial(play, key, dynamics, agent, asked), state, numbers)

@@ -1,13 +1,9 @@
-"""How many runs advance together on a CPU, the memory that they need, and how they compile."""
+"""How many runs advance together on a CPU, and the memory that they need."""
 
 import math
-import os
-from typing import Any
-
-import jax
 
 from mnljax.agents import Agent
-from mnljax.kernels.runs import VECTOR
+from mnljax.backend.devices import VECTOR, cores
 from mnljax.models import Model
 
 MOST_CHUNK_EPISODES = 512  # a sweep plays at most this many in one call
@@ -17,10 +13,6 @@ MOST_DIAGNOSTICS = 10  # about as many as any agents have between them
 _CACHED_NUMBERS = 40 * 2**10
 _WIDEST_CPU_TILE = 128
 _CPU_TILE_BYTES = 768 * 2**20
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def tile_bytes(model: Model, agent: Agent, width: int, diagnostics: bool = False) -> int:
@@ -42,10 +34,9 @@ def widest_tile(model: Model, agent: Agent) -> int:
     return min(max(cached, least), _WIDEST_CPU_TILE, _most_runs(model, agent))
 
 
-def widest_mapped(model: Model, agent: Agent) -> int | None:
+def widest_mapped(model: Model, agent: Agent) -> int:
     """For a user's `vmap`, which has one thread: wide enough for XLA to divide among the cores."""
-    on_cpu = jax.default_backend() == "cpu"
-    return min(_WIDEST_CPU_TILE * cores(), _most_runs(model, agent)) if on_cpu else None
+    return min(_WIDEST_CPU_TILE * cores(), _most_runs(model, agent))
 
 
 def _most_runs(model: Model, agent: Agent) -> int:
@@ -54,11 +45,3 @@ def _most_runs(model: Model, agent: Agent) -> int:
         if agent.vectorises_alone(model)
         else max(_CPU_TILE_BYTES // tile_bytes(model, agent, 1), 1)
     )
-
-
-def compiler_options(alone: bool) -> dict[str, Any]:
-    """For one run or for a tile of several. They affect CPUs only."""
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if alone and jax.__version_info__ < (0, 11):  # the older generator compiles in half the time
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options

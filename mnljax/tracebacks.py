@@ -7,12 +7,9 @@ from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
 from types import CodeType, TracebackType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 def users_frames(error: BaseException) -> TracebackType | None:
@@ -38,7 +35,9 @@ def users_stack(error: BaseException | None) -> list[str]:
     return ["Traceback (your code only):\n", *traceback.format_tb(users_frames(error))]
 
 
-def with_users_frames_only(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def with_users_frames_only[**Parameters, Result](
+    function: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """An error that never passed through the user's code keeps its whole traceback."""
 
     @wraps(function)

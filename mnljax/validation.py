@@ -94,7 +94,7 @@ def real_array(name: str, value: Any, *, masked: float | None = None) -> Any:
             array: Any = jnp.asarray(value, float)
         else:
             array = np.asarray(value).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must hold real numbers, in rows of equal length") from None
     if hidden is None:
         return array

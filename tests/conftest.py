@@ -1,4 +1,6 @@
+import gc
 import os
+from itertools import groupby
 from unittest import mock
 
 import jax
@@ -6,25 +8,50 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from mnljax import memory
+from mnljax.backend import caching, devices
 
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-# Compiling is most of the tests' time, and these flags halve it. Subprocesses keep the defaults.
-if jax.__version_info__ < (0, 11):
-    quick = " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    with mock.patch.dict(os.environ, XLA_FLAGS=os.environ.get("XLA_FLAGS", "") + quick):
-        jax.jit(abs)(1)
+# Compiling is most of the tests' time, and this flag halves it. See `as_users_compile`.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every case of every test")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_usual(item):
+        mark = item.get_closest_marker("usually")
+        return mark is None or item.callspec.id in mark.args
+
+    marked = [item for item in items if item.get_closest_marker("usually")]
+    for _, cases in groupby(marked, lambda item: item.function):
+        first, *_ = cases = list(cases)
+        missing = {*first.get_closest_marker("usually").args} - {x.callspec.id for x in cases}
+        assert not missing or config.args_source is config.ArgsSource.ARGS, (first.nodeid, missing)
+    if not config.getoption("exhaustive"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_usual(item)])
+        items[:] = filter(is_usual, items)
+
+
 @pytest.fixture(autouse=True)
 def room_for_programs():
-    memory.make_room_for_programs()
+    gc.unfreeze()
+    caching.make_room_for_programs()
+    gc.freeze()  # JAX's caches hold millions of objects, which every collection would visit
+
+
+@pytest.fixture
+def as_users_compile():
+    """Sweeps are optimised in full, which also repays itself where they play many episodes."""
+    with mock.patch.dict(devices.SWEEP_OPTIONS, xla_backend_optimization_level=3):
+        yield
 
 
 @pytest.fixture
@@ -36,7 +63,7 @@ def float64():
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that gains an entry whenever XLA compiles a program."""
-    monkeypatch.setattr("mnljax.experiments.retracing.MOST_GENERATIONS", 10**9)
+    monkeypatch.setattr("mnljax.backend.retracing.MOST_GENERATIONS", 10**9)
     seen = []
 
     def listen(event, duration, **details):
@@ -49,7 +76,11 @@ def compilations(monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def private_program_cache(tmp_path_factory):
-    """Commands that the tests start keep their compiled programs here, not in the user's cache."""
-    with mock.patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=str(tmp_path_factory.mktemp("jax"))):
+def private_program_cache(tmp_path_factory, worker_id):
+    """The tests share their compiled programs, and leave none in the user's cache."""
+    shared = tmp_path_factory.getbasetemp().parent if worker_id != "master" else None
+    folder = str((shared or tmp_path_factory.getbasetemp()) / "programs")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    with mock.patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=folder):
         yield

@@ -9,10 +9,9 @@ import pytest
 import mnljax as mj
 from mnljax.agents.base import Uniform
 from mnljax.envs.finite import FiniteDynamics
-from mnljax.kernels.runs import handles_runs
 from tests.oracles.problem import SHAPES, random_problem
 
-KEY, CALLS = jax.random.key(0), itertools.count()
+KEY, CALLS, TRACES = jax.random.key(0), itertools.count(), itertools.count()
 
 
 class Unnormalised(Uniform):
@@ -37,12 +36,13 @@ class Branching(Uniform):
         return state if trajectory.rewards.sum() > 0 else ()
 
 
-class MixesRuns(Uniform):
-    @handles_runs
+class Drifting(Uniform):
+    """Each time that it is traced, it prefers another action."""
+
     def plan(self, key, model, state):
-        shape = model.horizon, model.states, model.actions, *key.shape
-        policy = jax.nn.softmax(jax.random.normal(key.reshape(-1)[0], shape), axis=2)
-        return mj.Plan(jnp.zeros(shape), policy)
+        plan = super().plan(key, model, state)
+        action = next(TRACES) % model.actions if isinstance(key, jax.core.Tracer) else 0
+        return plan.replace(policy=jnp.zeros_like(plan.policy).at[..., action].set(1))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ class MixesRuns(Uniform):
         (Impure(), "two answers"),
         (Growing(), "must keep the structure"),
         (Branching(), "does not trace"),
-        (MixesRuns(), "differ from the same runs alone"),
+        (Drifting(), "differ from the same runs alone"),
     ],
 )
 def test_faulty_agents_are_caught(agent, message):
@@ -60,6 +60,7 @@ def test_faulty_agents_are_caught(agent, message):
         mj.check_agent(agent)
 
 
+@pytest.mark.usually("needle")
 @pytest.mark.parametrize("name", ["random", "blind river", "decoy 8", "lock", "needle"])
 def test_the_suite_conforms(name):
     mj.check_env(mj.envs.suite(KEY)[name])

@@ -56,6 +56,7 @@ def test_a_sweep_records_what_each_agent_has_and_changes_no_result():
     assert "covered" not in plain
 
 
+@pytest.mark.usually("ucrl_mnl", "ucrl_vtr")
 @pytest.mark.parametrize("name", ["ucrl_mnl_ll", "ucrl_mnl", "ucrl_vtr"])
 def test_a_tiny_set_is_seen_to_miss_the_truth(name):
     agent = getattr(mj.agents, name)(radius=1e-3)

@@ -1,5 +1,6 @@
 import builtins
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -8,9 +9,8 @@ import pytest
 
 import mnljax as mj
 from mnljax import memory, tiling
-from mnljax.experiments.tiles import side_by_side
-from mnljax.kernels.runs import for_each_run, per_run
-from mnljax.simulation import play
+from mnljax.backend import caching
+from mnljax.experiments import tiles
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
@@ -19,7 +19,7 @@ def test_programs_are_dropped_only_when_memory_maps_run_short(monkeypatch, limit
     calls = []
     monkeypatch.setattr(jax, "clear_caches", lambda: calls.append(True))
     monkeypatch.setattr(Path, "read_text", lambda path: limit)
-    memory.make_room_for_programs()
+    caching.make_room_for_programs()
     assert calls == cleared
 
 
@@ -37,7 +37,7 @@ def test_a_system_that_hides_its_limits_refuses_only_the_impossible(monkeypatch,
     memory.available()  # psutil reads /proc as it is imported
     monkeypatch.setattr(Path, "open", hiding(Path.open))
     monkeypatch.setattr(builtins, "open", hiding(open))
-    memory.make_room_for_programs()
+    caching.make_room_for_programs()
     memory.require("this", 2**25, "")
     with pytest.raises(ValueError, match="this would need"):
         memory.require("this", 10**20, "")
@@ -45,20 +45,10 @@ def test_a_system_that_hides_its_limits_refuses_only_the_impossible(monkeypatch,
 
 def compiled_bytes(env, agent, asked, width):
     """XLA's account of a chunk of episodes, for a tile with an instance for each run."""
-
-    def chunk(keys, dynamics, agent, state):
-        def episode(state, number):
-            return play(keys, dynamics, agent, asked, state, number)
-
-        return jax.lax.scan(episode, state, jnp.arange(tiling.MOST_CHUNK_EPISODES))
-
-    def inputs(env, agent):
-        dynamics = per_run(lambda one: one.dynamics())(env)
-        first = per_run(lambda agent, model: agent.entered(model, agent.init(model)))
-        state = for_each_run(first(agent, dynamics.model), width)
-        return jax.random.split(jax.random.key(0), width), dynamics, agent, state
-
-    shapes = jax.eval_shape(inputs, side_by_side([env] * width), side_by_side([agent]))
+    env, lanes = tiles.stacked([env] * width), jnp.zeros(width, "uint32")
+    dynamics, agent = jax.eval_shape(tiles.prepare, env), tiles.stacked([agent])
+    keys, state = jax.eval_shape(tiles.begin, jax.random.key(0), lanes, lanes, dynamics, agent)
+    chunk, shapes = partial(tiles.advance, asked, False), (keys, dynamics, agent, state, 0, 1)
     used = jax.jit(chunk).lower(*shapes).compile().memory_analysis()
     return used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
 

@@ -149,3 +149,31 @@ def test_forward_derivatives_pass_outcomes_that_only_some_stages_have():
         return agent.plan(KEY, own, agent.init(own)).q.sum()
 
     assert_allclose(jax.jacfwd(optimism)(0.0), (optimism(0.05) - optimism(-0.05)) / 0.1, rtol=0.02)
+
+
+class Switch(mj.Node):
+    """A user's environment, which is also its own dynamics: `second` holds from episode 4 on."""
+
+    first: object
+    second: object
+
+    model = property(lambda self: self.first.model)
+    bound = property(lambda self: self.first.bound)
+    optimal_value = property(lambda self: self.first.optimal_value)
+
+    def dynamics(self):
+        return Switch(self.first.dynamics(), self.second.dynamics())
+
+    def checked_policy(self, policy):
+        return self.first.checked_policy(policy)
+
+    def in_episode(self, key, episode):
+        return jax.lax.cond(episode < 4, lambda: self.first, lambda: self.second)
+
+
+def test_a_users_environment_may_give_each_episode_its_own_dynamics():
+    envs = [mj.envs.from_arrays(**random_problem(seed).arguments) for seed in (0, 1)]
+    even, agent = np.full((4, 4, 3), 1 / 3), mj.agents.uniform()
+    expected = np.repeat([mj.optimal_value(env) - mj.policy_value(env, even) for env in envs], 3)
+    assert_allclose(mj.run(KEY, Switch(*envs), agent, 6).regret, expected, rtol=1e-5)
+    assert_allclose(mj.sweep(Switch(*envs), agent, 16, 6)["regret"][0, 0, -1], expected, rtol=1e-5)

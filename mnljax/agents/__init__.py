@@ -1,23 +1,27 @@
 """Learners. They see a model and trajectories, never an environment."""
 
 from mnljax.agents import theory
-from mnljax.agents.adaptive import AdaptiveFilter
 from mnljax.agents.base import Agent
-from mnljax.agents.certified import AnytimeIntervals, IntervalConfidence, IntervalOptimism
-from mnljax.agents.confidence import Ellipsoid, GramEllipsoid, Pair
-from mnljax.agents.exact_optimism import ExactOptimism, GradientConfidence
-from mnljax.agents.exploration import Bonus, Greedy, LargestNormBonus, TaylorBonus
-from mnljax.agents.logit_shift import LogitShift, StandardisedPrior
-from mnljax.agents.mle import MaximumLikelihood
-from mnljax.agents.model_based import ModelBasedAgent
-from mnljax.agents.online import (
+from mnljax.agents.confidence.ellipsoid import Ellipsoid, GramEllipsoid, Pair
+from mnljax.agents.confidence.gradient import GradientConfidence
+from mnljax.agents.confidence.intervals import IntervalConfidence
+from mnljax.agents.estimators.adaptive import AdaptiveFilter, StandardisedPrior
+from mnljax.agents.estimators.intervals import AnytimeIntervals
+from mnljax.agents.estimators.mle import MaximumLikelihood
+from mnljax.agents.estimators.online import (
     ImplicitMirrorDescent,
     LaplaceFilter,
     OnlineMirrorDescent,
     OnlineNewton,
 )
-from mnljax.agents.own import certified_ucb, logit_ucb
-from mnljax.agents.presets import (
+from mnljax.agents.exploration.bonus import Bonus, Greedy, LargestNormBonus, TaylorBonus
+from mnljax.agents.exploration.exact_optimism import ExactOptimism
+from mnljax.agents.exploration.intervals import IntervalOptimism
+from mnljax.agents.exploration.logit_shift import LogitShift
+from mnljax.agents.exploration.randomized import CentredFeatureNoise, DominantFeatureNoise
+from mnljax.agents.model_based import ModelBasedAgent
+from mnljax.agents.parts import ConfidenceSet, Estimator, Rule
+from mnljax.agents.presets.published import (
     exp_psrl,
     exp_ucrl,
     greedy,
@@ -32,7 +36,8 @@ from mnljax.agents.presets import (
     ucrl_vtr,
     uniform,
 )
-from mnljax.agents.randomized import CentredFeatureNoise, DominantFeatureNoise
+from mnljax.agents.presets.recommended import certified_ucb, logit_ucb
+from mnljax.agents.wrappers import Wrapper, replanning
 from mnljax.models.trajectory import takes_pieces
 
 __all__ = [
@@ -41,8 +46,10 @@ __all__ = [
     "AnytimeIntervals",
     "Bonus",
     "CentredFeatureNoise",
+    "ConfidenceSet",
     "DominantFeatureNoise",
     "Ellipsoid",
+    "Estimator",
     "ExactOptimism",
     "GradientConfidence",
     "GramEllipsoid",
@@ -58,8 +65,10 @@ __all__ = [
     "OnlineMirrorDescent",
     "OnlineNewton",
     "Pair",
+    "Rule",
     "StandardisedPrior",
     "TaylorBonus",
+    "Wrapper",
     "certified_ucb",
     "exp_psrl",
     "exp_ucrl",
@@ -67,6 +76,7 @@ __all__ = [
     "logit_ucb",
     "orrl_mnl",
     "psrl",
+    "replanning",
     "rrl_mnl",
     "takes_pieces",
     "theory",

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels import runs
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.logs import checked_episodes
 from mnljax.models.trajectory import takes_pieces
@@ -32,6 +31,7 @@ class Agent(Node):
     """
 
     models: ClassVar[tuple[type, ...]] = (object,)  # the kinds of model that it can learn
+    reads_features: ClassVar[bool] = True  # if not, its state serves under any features
 
     @property
     def certifies(self) -> bool:
@@ -42,11 +42,6 @@ class Agent(Node):
     def takes_pieces(self) -> bool:
         """Whether its `update` has the mark of `takes_pieces`."""
         return getattr(self.update, "takes_pieces", False)
-
-    @property
-    def handles_runs(self) -> bool:
-        """Whether its `plan` and `update` are built in, and so take a last axis of runs."""
-        return all(getattr(method, "handles_runs", False) for method in (self.plan, self.update))
 
     @property
     def standard_units(self) -> Any:
@@ -70,6 +65,18 @@ class Agent(Node):
     def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         """The state after one more episode."""
         raise NotImplementedError
+
+    def observe(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+        """`update`, without any planning that it does. `refreshed` then makes up for that."""
+        return self.update(model, state, trajectory)
+
+    def refreshed(self, model: Any, state: Any) -> Any:
+        """The state, with any plan that it holds made anew."""
+        return state
+
+    def prepared(self, key: Array, model: Any, state: Any) -> Any:
+        """The state at the start of an episode of a run, whose `plan` gets this key."""
+        return state
 
     def checked_state(self, model: Any, state: Any) -> Any:
         """A state that the user passes in, or a `ValueError` if it is not for this model."""
@@ -97,6 +104,14 @@ class Agent(Node):
         if theta is None:
             raise ValueError("this agent does not estimate θ")
         return model.unpack(theta)
+
+    def standard_errors(self, model: Any, state: Any) -> Array:
+        """Of its `estimate`, from the inverse of its Hessian, so they count the prior as data."""
+        raise ValueError("this agent has no standard errors; use logit_ucb, or mnljax.fit on a log")
+
+    def log_determinants(self, model: Any, state: Any) -> Array:
+        """[T], log det 𝓗 for each stage that has its own. `replanning` watches them."""
+        raise ValueError("this agent has no matrix 𝓗; give it a method log_determinants")
 
     def constants(self, model: Any, episode: Array | int = 1) -> dict[str, Array]:
         """The value of each constant on this model at this episode. Sweeps record them."""
@@ -140,12 +155,10 @@ class Uniform(Agent):
         self.check(model)
         return ()
 
-    @runs.handles_runs
     def plan(self, key: Array, model: Any, state: Any) -> Plan:
-        shape = model.horizon, model.states * model.actions, *(1,) * model.batch_rank
+        shape = model.horizon, model.states * model.actions
         return greedy_plan(model, jnp.zeros(shape))
 
-    @runs.handles_runs
     @takes_pieces
     def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         return state

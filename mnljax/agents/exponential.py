@@ -7,13 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.one_parameter import Choice
-from mnljax.agents.penalised import LeastSquares, PenalisedLikelihood, Penalty
+from mnljax.agents.estimators.penalised import LeastSquares, PenalisedLikelihood, Penalty
+from mnljax.agents.exploration.one_parameter import Choice
+from mnljax.agents.exploration.warm_up import warm_up_policy
 from mnljax.agents.settings import Setting, resolve
 from mnljax.agents.states import Resumable, checked_update, with_carried_state
-from mnljax.agents.warm_up import warm_up_policy
-from mnljax.kernels.axes import choose
-from mnljax.kernels.runs import across_runs, handles_runs
 from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory, family
 from mnljax.pytree import Node
 
@@ -48,16 +46,15 @@ class ExponentialFamilyAgent(Resumable):
             family.require_size(self.penalty.matrix, model)
 
     def laid_out(self, model: Model, state: Any) -> Any:
-        full = self.penalty is not None and self.penalty.matrix.ndim == 2 + model.batch_rank
+        full = self.penalty is not None and self.penalty.matrix.ndim == 2
         if full and isinstance(model, LogitModel) and model.parameter_shape[1] > 1:
-            return across_runs(model.as_one_block, model.batch_rank)()
+            return model.as_one_block()
         return model
 
     def first_state(self, model: Model) -> Any:
         model, estimator = self._view(model)
         return estimator.init(model)
 
-    @handles_runs
     @with_carried_state
     def plan(self, key: Array, model: Model, state: Any) -> planning.Plan:
         plan = planning.optimal_plan(
@@ -67,8 +64,8 @@ class ExponentialFamilyAgent(Resumable):
             return plan
         warming = state.episodes < resolve(self.warm_up, model)
         policy = jax.lax.cond(
-            warming.any(),
-            lambda: choose(warming, warm_up_policy(model, state.theta), plan.policy),
+            warming,
+            lambda: warm_up_policy(model, state.theta),
             lambda: plan.policy,
         )
         return plan.replace(policy=policy)
@@ -82,6 +79,16 @@ class ExponentialFamilyAgent(Resumable):
     def chosen_theta(self, key: Array, model: Model, state: Any) -> Array:
         """The θ that `plan` plans in with this key, shaped like `env.theta`."""
         return self._view(model)[0].unpack(state.theta + self._choose(key, model, state)[0])
+
+    @with_carried_state
+    def standard_errors(self, model: Model, state: Any) -> Array:
+        model, estimator = self._view(model)
+        return estimator.standard_errors(model, state)
+
+    @with_carried_state
+    def log_determinants(self, model: Model, state: Any) -> Array:
+        model, estimator = self._view(model)
+        return estimator.log_determinants(model, state)
 
     def divergence(self, model: Model, state: Any, theta: Any) -> Array:
         """Σ KL(θₙ, θ) + (η/2)‖θ − θₙ‖²_𝔸. The confidence set is where this is within the radius."""
@@ -107,10 +114,9 @@ class ExponentialFamilyAgent(Resumable):
             settings["warm_up"] = self.warm_up
         return {name: resolve(setting, model, episode) for name, setting in settings.items()}
 
-    @handles_runs
     @with_carried_state
     def diagnose(self, key: Array, model: Model, state: Any, truth: Array) -> dict[str, Array]:
-        found = across_runs(self._against, model.batch_rank)(model, state, truth)
+        found = self._against(model, state, truth)
         return found | self._choose(key, model, state)[1]
 
     def working_size(self, model: Model) -> int:
@@ -130,8 +136,7 @@ class ExponentialFamilyAgent(Resumable):
         theta = model.unpack(truth)
         errors = jnp.linalg.norm(self.estimate(model, state) - theta, axis=-1)
         found = {"estimation_error": errors.mean()}
-        if hasattr(state, "residual"):
-            found["estimator_residual"] = state.residual
+        found |= self._view(model)[1].diagnose(state)
         if self.radius is not None:
             found["confidence_radius"] = radius = self.confidence_radius(model, state)
             own = self.laid_out(model, state)

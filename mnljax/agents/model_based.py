@@ -2,15 +2,22 @@
 
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.agents.compatibility import check_parts
-from mnljax.agents.online import OnlineEstimate, OnlineEstimator
-from mnljax.agents.settings import is_standard
+from mnljax.agents.estimators.online import OnlineEstimate, OnlineEstimator
+from mnljax.agents.parts import (
+    ConfidenceSet,
+    Estimator,
+    Part,
+    Region,
+    Rule,
+    check_parts,
+    overrides,
+    with_defaults,
+)
 from mnljax.agents.states import Resumable, Stamped, checked_update, with_carried_state
-from mnljax.kernels.runs import across_runs, handles_runs
+from mnljax.kernels.linalg import log_determinants
 from mnljax.models import FiniteModel, Trajectory, family
 from mnljax.planning import Plan, Solution
 
@@ -26,7 +33,7 @@ class Solved(Stamped):
         return self.estimate.theta
 
     @property
-    def reads_counts(self) -> bool:
+    def reads_counts(self) -> bool:  # type: ignore[override]
         return getattr(self.estimate, "reads_counts", False)
 
     def moved(self, change: Array, inverse: Array) -> Self:
@@ -36,14 +43,12 @@ class Solved(Stamped):
 class ModelBasedAgent(Resumable):
     """Estimates θ, draws a confidence set around it, and plays what the rule makes of that set.
 
-    A rule has `solve(key, model, region)`. One that starts from its last answer has
-    `resolve(model, region, last)` instead; it runs in `update`, and the state keeps the answer.
-    One that can bound its plan's regret has `certificate(model, region, solution, policy)`.
+    Each part is an `mnljax.Node` with the methods of `Estimator`, `ConfidenceSet` or `Rule`.
     """
 
-    estimator: Any
-    confidence: Any
-    exploration: Any
+    estimator: Estimator
+    confidence: ConfidenceSet
+    exploration: Rule
 
     models: ClassVar = (FiniteModel,)
 
@@ -52,33 +57,25 @@ class ModelBasedAgent(Resumable):
 
     def view(self, model: FiniteModel) -> FiniteModel:
         """The model as its parts read it. Tuned constants and given ones have their own units."""
-        regularization = getattr(self.estimator, "regularization", None)
-        return model.centred(is_standard(regularization)).in_units(self.standard_units)
+        return model.centred(self._estimator.centres_features).in_units(self.standard_units)
 
     def laid_out(self, model: FiniteModel, state: Any) -> FiniteModel:
         if (
             isinstance(state, OnlineEstimate)
             and state.theta.shape[1] == 1 < model.parameter_shape[1]
         ):
-            return across_runs(model.as_one_block, model.batch_rank)()
+            return model.as_one_block()
         return model
 
     def first_state(self, model: FiniteModel) -> Any:
         model = self.view(model)
         return self._state(model, self.estimator.init(model), None)
 
-    def replanned(self, model: FiniteModel, state: Any, stale: Array) -> Any:
+    def replanned(self, model: FiniteModel, state: Any) -> Any:
         if not self._remembers:
             return state
-        # A loop of no or one turn, since under `vmap` a `cond` would always plan.
-        return jax.lax.fori_loop(
-            0,
-            stale.astype(int),
-            lambda _, old: self._state(self.view(model), old.estimate, old.solution),
-            state,
-        )
+        return self._state(self.view(model), state.estimate, state.solution)
 
-    @handles_runs
     @with_carried_state
     def plan(self, key: Array, model: FiniteModel, state: Any) -> Plan:
         model = self.view(self.laid_out(model, state))
@@ -86,16 +83,28 @@ class ModelBasedAgent(Resumable):
         plan = solution.plan(model)
         if not self.certifies:
             return plan
-        certify = across_runs(self.exploration.certificate, model.batch_rank)
         region = self.region(model, self._estimate(state))
-        return plan.replace(certificate=certify(model, region, solution, plan.policy))
+        return plan.replace(
+            certificate=self._rule.certificate(model, region, solution, plan.policy)
+        )
 
     @checked_update
     def update(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+        return self.replanned(model, self._learnt(model, state, trajectory))
+
+    @checked_update
+    def learnt(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+        return self._learnt(model, state, trajectory)
+
+    @with_carried_state
+    def standard_errors(self, model: FiniteModel, state: Any) -> Array:
         model = self.view(self.laid_out(model, state))
-        estimate, last = (state.estimate, state.solution) if self._remembers else (state, None)
-        estimate = across_runs(self.estimator.update, model.batch_rank)(model, estimate, trajectory)
-        return self._state(model, estimate, last)
+        return model.standard_errors(self._estimator.precision(model, self._estimate(state)))
+
+    @with_carried_state
+    def log_determinants(self, model: FiniteModel, state: Any) -> Array:
+        model = self.view(self.laid_out(model, state))
+        return log_determinants(self._estimator.information(model, self._estimate(state)))
 
     def init_at(self, model: FiniteModel, theta: Any) -> Any:
         """`init`, with an online estimator starting from this θ, shaped like `env.theta`."""
@@ -106,16 +115,12 @@ class ModelBasedAgent(Resumable):
         iterate = first.iterate._replace(theta=model.pack(family.checked_theta(model, theta)))
         return self.left(model, first.replace(iterate=iterate))
 
-    def region(self, model: FiniteModel, estimate: Any) -> Any:
+    def region(self, model: FiniteModel, estimate: Any) -> Region:
         """The confidence set around an estimator's state."""
-        return across_runs(self.confidence.region, model.batch_rank)(
-            model, self.estimator, estimate
-        )
+        return self.confidence.region(model, self.estimator, estimate)
 
     def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
-        parts = self.estimator, self.confidence, self.exploration
-        each = (part.constants(model, episode) for part in parts if hasattr(part, "constants"))
-        return {name: value for own in each for name, value in own.items()}
+        return {k: x for part in self._parts for k, x in part.constants(model, episode).items()}
 
     @with_carried_state
     def diagnose(
@@ -130,27 +135,18 @@ class ModelBasedAgent(Resumable):
             "estimation_error": jnp.sqrt(jnp.square(errors).sum(axis=(0, 1))).mean(),
             "bonus": solution.mean_bonus(model, model.probabilities(estimate.theta)),
         }
-        if hasattr(estimate, "refuted"):
-            found["refuted"] = estimate.refuted
-        if hasattr(estimate, "residual"):
-            found["estimator_residual"] = estimate.residual
-        if hasattr(self.exploration, "diagnose"):
-            found |= self.exploration.diagnose(solution)
-        return found
+        return found | self._estimator.diagnose(estimate) | self._rule.diagnose(solution)
 
     def working_size(self, model: FiniteModel) -> int:
-        parts = self.estimator, self.exploration
-        return sum(part.working_size(model) for part in parts if hasattr(part, "working_size"))
+        return sum(part.working_size(model) for part in self._parts)
 
     def settled(self, model: FiniteModel, state: Any) -> Any:
-        if not hasattr(self.estimator, "settled"):
-            return state
-        return self.estimator.settled(self.view(model), state)
+        estimate = self._estimator.settled(self.view(model), self._estimate(state))
+        return state.replace(estimate=estimate) if self._remembers else estimate
 
     def checked_state(self, model: FiniteModel, state: Any) -> Any:
         state = super().checked_state(model, state)
-        if hasattr(self.estimator, "check_state"):
-            self.estimator.check_state(model, state)
+        self._estimator.check_state(model, state)
         return state
 
     @property
@@ -159,15 +155,36 @@ class ModelBasedAgent(Resumable):
 
     @property
     def standard_units(self) -> Any:
-        return is_standard(getattr(self.confidence, "radius", None))
+        return self._confidence.standard_units
 
     @property
     def certifies(self) -> bool:
-        return hasattr(self.exploration, "certificate")
+        return overrides(self.exploration, Rule, "certificate")
 
     @property
     def _remembers(self) -> bool:
-        return hasattr(self.exploration, "resolve")
+        return overrides(self.exploration, Rule, "resolve")
+
+    @property
+    def _estimator(self) -> Estimator:
+        return with_defaults(self.estimator, Estimator)
+
+    @property
+    def _confidence(self) -> ConfidenceSet:
+        return with_defaults(self.confidence, ConfidenceSet)
+
+    @property
+    def _rule(self) -> Rule:
+        return with_defaults(self.exploration, Rule)
+
+    @property
+    def _parts(self) -> tuple[Part, ...]:
+        return self._estimator, self._confidence, self._rule
+
+    def _learnt(self, model: FiniteModel, state: Any, trajectory: Trajectory) -> Any:
+        model = self.view(self.laid_out(model, state))
+        estimate = self.estimator.update(model, self._estimate(state), trajectory)
+        return state.replace(estimate=estimate) if self._remembers else estimate
 
     def _estimate(self, state: Any) -> Any:
         return state.estimate if self._remembers else state
@@ -175,11 +192,9 @@ class ModelBasedAgent(Resumable):
     def _state(self, model: FiniteModel, estimate: Any, last: Solution | None) -> Any:
         if not self._remembers:
             return estimate
-        resolve = across_runs(self.exploration.resolve, model.batch_rank)
-        return Solved(estimate, resolve(model, self.region(model, estimate), last))
+        return Solved(estimate, self.exploration.resolve(model, self.region(model, estimate), last))
 
     def _solution(self, key: Array, model: FiniteModel, state: Any) -> Solution:
         if self._remembers:
             return state.solution
-        solve = across_runs(self.exploration.solve, model.batch_rank)
-        return solve(key, model, self.region(model, state))
+        return self.exploration.solve(key, model, self.region(model, state))

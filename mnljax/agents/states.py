@@ -11,14 +11,29 @@ from flax import struct
 from jax import Array
 
 from mnljax.agents.base import Agent, checked_for
-from mnljax.kernels.axes import choose
-from mnljax.kernels.linalg import matvec
-from mnljax.kernels.runs import handles_runs
+from mnljax.backend.axes import choose
+from mnljax.backend.matrices import matvec
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.basis import Basis
 from mnljax.models.trajectory import takes_pieces
-from mnljax.pytree import Node
+from mnljax.pytree import Node, is_key
 from mnljax.validation import ROUNDING, array_module, is_traced
+
+
+@jax.jit
+def fingerprint(tree: Any) -> Array:
+    """32 bits that change with any number in a pytree."""
+    leaves = (jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(tree))
+    numbers = jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in leaves])
+    bits = jax.lax.stop_gradient(numbers).view(jnp.uint32)
+    odd = 2 * jnp.arange(len(bits), dtype=jnp.uint32) + 1
+    return ((bits ^ (bits >> 16)) * odd).sum(dtype=jnp.uint32)
+
+
+def same_signature(first: Any, second: Any) -> Any:
+    xp = array_module(first, second)
+    (old, size), (new, _) = xp.asarray(first), xp.asarray(second)
+    return (abs(new - old) <= 10 * ROUNDING * size).all()
 
 
 class Stamp(Node):
@@ -29,17 +44,12 @@ class Stamp(Node):
     digest: Array  # of all that a stored plan depends on, beside the features
 
     @classmethod
-    def of(cls, model: LogitModel) -> "Stamp":
-        tables = jax.tree.leaves((model.payoffs, model.successors, model.offsets, model.bound))
-        bits = jnp.concatenate([x.astype(jnp.float32).ravel() for x in tables]).view(jnp.uint32)
-        odd = 2 * jnp.arange(len(bits), dtype=jnp.uint32) + 1
-        digest = ((bits ^ (bits >> 16)) * odd).sum(dtype=jnp.uint32)
+    def of(cls, model: LogitModel) -> Stamp:
+        digest = fingerprint((model.payoffs, model.successors, model.offsets, model.bound))
         return jax.lax.stop_gradient(cls(model.basis, model.signature, digest))
 
     def same_probabilities(self, model: LogitModel) -> Any:
-        xp = array_module(self.signature, model.signature)
-        (old, size), (new, _) = (xp.asarray(x) for x in (self.signature, model.signature))
-        return (abs(new - old) <= 10 * ROUNDING * size).all()
+        return same_signature(self.signature, model.signature)
 
     def same_basis(self, basis: Basis) -> Array:
         return jnp.array(jax.tree.leaves(jax.tree.map(jnp.array_equal, self.basis, basis))).all()
@@ -49,6 +59,9 @@ class Stamped(Node):
     """A state. Without a `stamp` it is in the terms of the model at hand, as inside a run."""
 
     stamp: Stamp | None = struct.field(default=None, kw_only=True, repr=False)
+
+    # Counts tell of θ only beside the features that they were counted under.
+    reads_counts: ClassVar[bool] = False
 
     def moved(self, change: Array, inverse: Array) -> Self:
         """In other coordinates, in which θ is `change` times what it was. Both are [b, b, G, 1]."""
@@ -60,8 +73,6 @@ class Stamped(Node):
 
 
 class CountedEstimate(Stamped):
-    """Outcome counts tell of θ only beside the features that they were counted under."""
-
     theta: Array  # [b, G, T]
     counts: Array  # [U, T, N], integers
 
@@ -87,8 +98,6 @@ def _stamp(state: Any) -> Stamp | None:
 class Resumable(Agent):
     """An agent that checks each state, and carries it over from the model of its stamp."""
 
-    reads_features: ClassVar = True
-
     def first_state(self, model: Any) -> Any:
         """`init`, with no stamp."""
         raise NotImplementedError
@@ -97,9 +106,13 @@ class Resumable(Agent):
         """The model with its features in the blocks that this state has."""
         return model
 
-    def replanned(self, model: Any, state: Any, stale: Array) -> Any:
-        """With any plan that the state holds made anew if `stale`."""
+    def replanned(self, model: Any, state: Any) -> Any:
+        """`refreshed`, for a state with no stamp."""
         return state
+
+    def refreshed(self, model: Any, state: Any) -> Any:
+        new = self.replanned(model, self.carried(model, state))
+        return new if _stamp(state) is None else self.left(model, new)
 
     @jax.jit
     def init(self, model: Model) -> Any:
@@ -112,7 +125,7 @@ class Resumable(Agent):
         self._require_same_theta(model, stamp)
         if not self.reads_features:
             return state
-        if getattr(state, "reads_counts", False):
+        if state.reads_counts:
             if not is_traced(stamp, model.signature) and not stamp.same_probabilities(model):
                 raise ValueError(
                     "state holds counts of outcomes under other features, offsets or forbidden "
@@ -128,8 +141,6 @@ class Resumable(Agent):
 
     def carried(self, model: Any, state: Any) -> Any:
         """The state in this model's terms, with no stamp."""
-        if model.batch_rank:
-            return state
         self._require_form(model, state)
         if (stamp := _stamp(state)) is None:
             return state
@@ -142,14 +153,16 @@ class Resumable(Agent):
             # What `checked_state` refuses cannot be raised on traced values, but must not pass.
             valid = jnp.array_equal(stamp.basis.coordinates, own.basis.coordinates)
             valid &= stamp.basis.naming == own.basis.naming
-            valid &= alike | (not getattr(state, "reads_counts", False))
+            valid &= alike | (not state.reads_counts)
             state = jax.tree.map(
                 lambda x: jnp.where(valid, x, jnp.nan) if x.dtype.kind == "f" else x, state
             )
-        return self.replanned(model, state, stamp.digest != Stamp.of(own).digest)
+        stale = stamp.digest != Stamp.of(own).digest
+        return jax.lax.cond(stale, lambda: self.replanned(model, state), lambda: state)
 
     def entered(self, model: Any, state: Any) -> Any:
-        return self.carried(model, state) if self.handles_runs else state
+        # An override may compare or rebuild states, and so gets them whole.
+        return self.carried(model, state) if self._is_built_in("plan", "update") else state
 
     def left(self, model: Any, state: Any) -> Any:
         return self._stamped(model, state)
@@ -170,6 +183,17 @@ class Resumable(Agent):
         own = self.laid_out(model, state)
         theta = state.theta if _stamp(state) is None else self.carried(model, state).theta
         return theta if own is model else model.pack(own.unpack(theta))
+
+    def observe(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+        learn = self.learnt if self._is_built_in("update") else self.update
+        return learn(model, state, trajectory)
+
+    def learnt(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+        """`observe`, unless a subclass has its own `update`."""
+        return self.update(model, state, trajectory)
+
+    def _is_built_in(self, *methods: str) -> bool:
+        return all(getattr(self, name).__module__.startswith("mnljax.") for name in methods)
 
     def _stamped(self, model: Any, state: Any) -> Any:
         if not isinstance(state, Stamped):
@@ -225,14 +249,13 @@ def with_carried_state(method: Callable) -> Callable:
 
 
 def checked_update(update: Callable) -> Callable:
-    """A compiled `update` that handles runs, and checks its trajectory if that is not traced."""
+    """A compiled `update` that checks its trajectory if that is not traced."""
 
     @jax.jit
     def compiled(self: Resumable, model: Model, state: Any, trajectory: Trajectory) -> Any:
         new = update(self, model, self.carried(model, state), trajectory)
         return new if _stamp(state) is None else self.left(model, new)
 
-    @handles_runs
     @takes_pieces
     @wraps(update)
     def checked(self: Resumable, model: Model, state: Any, trajectory: Trajectory) -> Any:

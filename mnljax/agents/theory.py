@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.agents.confidence import Ellipsoid, GramEllipsoid
-from mnljax.agents.exact_optimism import GradientConfidence
-from mnljax.agents.mle import MaximumLikelihood
-from mnljax.agents.online import OnlineMirrorDescent
+from mnljax.agents.confidence.ellipsoid import Ellipsoid, GramEllipsoid
+from mnljax.agents.confidence.gradient import GradientConfidence
+from mnljax.agents.estimators.mle import MaximumLikelihood
+from mnljax.agents.estimators.online import OnlineMirrorDescent
 from mnljax.agents.settings import Setting, resolve
 from mnljax.models import FiniteModel
 from mnljax.models.curvature import log_kappa_bound

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.agents.confidence import Ellipsoid, GramEllipsoid
-from mnljax.agents.online import OnlineMirrorDescent, OnlineNewton
+from mnljax.agents.confidence.ellipsoid import Ellipsoid, GramEllipsoid
+from mnljax.agents.estimators.online import OnlineMirrorDescent, OnlineNewton
 from mnljax.agents.settings import Setting, resolve
 from mnljax.agents.theory import most_outcomes, sample_number
 from mnljax.models import FiniteModel

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mnljax import storage
 from mnljax.analysis import report
-from mnljax.experiments import ownership, storage
+from mnljax.experiments import ownership
 from mnljax.experiments.checkpoints import Checkpoints
 
 if TYPE_CHECKING:

@@ -29,7 +29,7 @@ class Written(NamedTuple):
     shift: float = 0.0
 
     @classmethod
-    def of(cls, env: envs.FiniteEnv) -> "Written":
+    def of(cls, env: envs.FiniteEnv) -> Written:
         """A finite environment, as its tables."""
         if not isinstance(env, envs.FiniteEnv) or not isinstance(env.model, FiniteModel):
             raise ValueError("only a finite environment with its true θ can be rewritten")
@@ -56,11 +56,11 @@ class Written(NamedTuple):
             initial_state=self.initial,
         )
 
-    def with_tables(self, change: Callable[[np.ndarray], np.ndarray]) -> "Written":
+    def with_tables(self, change: Callable[[np.ndarray], np.ndarray]) -> Written:
         tables: Any = dict(zip(self._fields, map(change, self[:5]), strict=False))
         return self._replace(**tables)
 
-    def with_copy(self, axis: int, rng: Generator) -> "Written":
+    def with_copy(self, axis: int, rng: Generator) -> Written:
         """One more state, action or outcome, last along `axis`, that is a copy of another."""
         copied = [rng.integers(self.offsets.shape[axis])]
         return self.with_tables(

@@ -1,31 +1,28 @@
 """Environments: a model with its true parameter."""
 
-from mnljax.envs.arrays import from_arrays, model_from_arrays
-from mnljax.envs.bandits import from_logistic_bandit, needle
-from mnljax.envs.benchmark import suite
-from mnljax.envs.chains import blind_river, decoy_chain, lock, riverswim
-from mnljax.envs.exponential import from_exponential_family
-from mnljax.envs.factored import flattened, from_factored, sysadmin
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
-from mnljax.envs.grid import on_grid, sinusoidal
+from mnljax.envs.importers.arrays import from_arrays, model_from_arrays
+from mnljax.envs.importers.exponential import from_exponential_family
+from mnljax.envs.importers.factored import flattened, from_factored, sysadmin
+from mnljax.envs.importers.grid import on_grid, sinusoidal
+from mnljax.envs.importers.linear_quadratic import laplacian, linear_quadratic
+from mnljax.envs.importers.tabular import from_tabular
+from mnljax.envs.importers.toy_text import from_gymnasium
+from mnljax.envs.instances.bandits import from_logistic_bandit, needle
+from mnljax.envs.instances.chains import blind_river, decoy_chain, lock, riverswim
+from mnljax.envs.instances.prior import from_prior
+from mnljax.envs.instances.random import random_mnl
+from mnljax.envs.instances.shops import assortment, from_assortment, shelves
+from mnljax.envs.instances.suite import suite
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
 from mnljax.envs.misspecification import (
     Misspecified,
-    MisspecifiedDynamics,
     misspecified,
     truth_of,
     with_features,
 )
 from mnljax.envs.misspecification import dynamics_of as dynamics_of
-from mnljax.envs.prior import from_prior
-from mnljax.envs.random import random_mnl
-from mnljax.envs.shops import assortment, from_assortment, shelves
-from mnljax.envs.systems import laplacian, linear_quadratic
-from mnljax.envs.tabular import from_tabular
-from mnljax.envs.toy_text import from_gymnasium
-
-Env = FiniteEnv | LinearQuadraticEnv | Misspecified
-Dynamics = FiniteDynamics | LinearDynamics | MisspecifiedDynamics
+from mnljax.envs.protocols import Dynamics, Env
 
 __all__ = [
     "Dynamics",

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning, validation
+from mnljax.backend.axes import dot, largest, sample, take
 from mnljax.envs.norms import checked_bound
-from mnljax.kernels.axes import dot, largest, sample, take
-from mnljax.kernels.runs import per_key
 from mnljax.models import LogitModel, Trajectory
 from mnljax.models.logit import cell
 from mnljax.pytree import Node
@@ -48,7 +47,7 @@ class FiniteDynamics(Node):
     def rollout(self, key: Array, policy: Array) -> Trajectory:
         model = self.model
         count = (1 + model.factors) * model.horizon + 1
-        draws = per_key(lambda key: jax.random.uniform(key, (count,)), key)
+        draws = jax.random.uniform(key, (count,))
         first = sample(model.initial, draws[0])
 
         def step(state: Array, inputs: Any) -> tuple[Array, tuple[Array, ...]]:
@@ -56,10 +55,10 @@ class FiniteDynamics(Node):
             action = sample(take(model.by_action(policy), state, 1), draws[0])
             pair = state * model.actions + action
             outcome, successor = model.step(stage, state, action, draws[1:])
-            state = jnp.broadcast_to(successor, state.shape).astype(state.dtype)
+            state = successor.astype(state.dtype)
             return state, (state, pair, action, outcome)
 
-        stage_draws = draws[1:].reshape(model.horizon, -1, *key.shape)
+        stage_draws = draws[1:].reshape(model.horizon, -1)
         inputs = self._by_pair(policy), (self.probabilities, model.successors), stage_draws
         _, (states, pairs, actions, outcomes) = model.scan_stages(step, first, inputs, sparse=True)
         rewards = model.payoffs.earned(partial(model.along, pairs=pairs), outcomes)
@@ -83,7 +82,7 @@ class FiniteDynamics(Node):
         return successor, outcome, model.payoffs.earned(here, outcome)
 
     def _by_pair(self, policy: Array) -> Array:
-        return policy.reshape(self.model.horizon, -1, *policy.shape[3:])
+        return policy.reshape(self.model.horizon, -1)
 
     def _evaluate(self, payoffs: Array, policy: Array) -> Array:
         return planning.evaluate(self.model, self.probabilities, payoffs, self._by_pair(policy))
@@ -97,7 +96,7 @@ class FiniteEnv(Node):
     parameter_lost: Array | None = None  # what rounding left out, so that `theta` is as given
 
     @classmethod
-    def of(cls, model: LogitModel, theta: Any) -> "FiniteEnv":
+    def of(cls, model: LogitModel, theta: Any) -> FiniteEnv:
         """From θ in the user's units."""
         return cls(model, *model.basis.pack_exactly(theta.reshape(-1, model.dim)))
 
@@ -111,7 +110,7 @@ class FiniteEnv(Node):
         """The B that learners are told, in the user's units."""
         return self.model.bound / self.model.feature_scale
 
-    def with_theta(self, theta: Any, bound: Any = None) -> "FiniteEnv":
+    def with_theta(self, theta: Any, bound: Any = None) -> FiniteEnv:
         """The same model with another true θ. `bound` has the default that it has everywhere."""
         theta = validation.shaped("theta", theta, self.theta.shape)
         bound = checked_bound(bound, theta) * self.model.feature_scale

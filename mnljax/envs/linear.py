@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import validation
+from mnljax.backend.matrices import matmul, matvec
 from mnljax.envs.conditioning import require_solvable
 from mnljax.envs.norms import checked_bound
-from mnljax.kernels.linalg import identity, inner, matmul, matvec, sandwich
-from mnljax.kernels.runs import random_table
+from mnljax.kernels.linalg import identity, inner, sandwich
 from mnljax.models import LinearGaussianModel, Trajectory
 from mnljax.planning import LinearPolicy, riccati
 from mnljax.pytree import Node
@@ -31,7 +31,7 @@ class LinearDynamics(Node):
         """V* − V^π, as the expected cost of straying from the best action: never negative."""
         moments = riccati.second_moments(self.model, self.parameter, policy)
         model, control = self.model, self.parameter[:, self.model.state_dim :]
-        jitter = policy.noise**2 * identity(model.action_dim, model.batch_rank)
+        jitter = policy.noise**2 * identity(model.action_dim)
         shaken = sandwich(control, jitter)
 
         def gap(error: Array, moment: Array, following: Array) -> Array:
@@ -48,7 +48,7 @@ class LinearDynamics(Node):
 
     def rollout(self, key: Array, policy: LinearPolicy) -> Trajectory:
         model, size = self.model, self.model.state_dim
-        draws = random_table(jax.random.normal, key, (model.horizon, model.parameter_shape[1]))
+        draws = jax.random.normal(key, (model.horizon, model.parameter_shape[1]))
 
         def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Any]:
             gain, draw = inputs
@@ -56,7 +56,7 @@ class LinearDynamics(Node):
             following = self._following(state, action, draw[:size])
             return following, (following, action, -model.cost(state, action))
 
-        first = jnp.broadcast_to(model.initial, (size, *key.shape))
+        first = model.initial
         _, (states, actions, rewards) = jax.lax.scan(step, first, (policy.gains, draws))
         return Trajectory(jnp.concatenate([first[None], states]), actions, states, rewards)
 
@@ -88,7 +88,7 @@ class LinearQuadraticEnv(Node):
     def bound(self) -> Array:
         return self.model.bound
 
-    def with_theta(self, theta: Any, bound: Any = None) -> "LinearQuadraticEnv":
+    def with_theta(self, theta: Any, bound: Any = None) -> LinearQuadraticEnv:
         """The same model with another true θ. `bound` has the default that it has everywhere."""
         theta = validation.shaped("theta", theta, self.theta.shape)
         model = self.model.replace(bound=checked_bound(bound, theta))

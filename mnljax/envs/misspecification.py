@@ -7,14 +7,14 @@ import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.envs.arrays import checked_features
-from mnljax.envs.assembly import feature_fields
-from mnljax.envs.blocks import find_blocks
+from mnljax.backend.axes import take
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
+from mnljax.envs.importers.arrays import checked_features
+from mnljax.envs.importers.assembly import feature_fields
+from mnljax.envs.importers.blocks import find_blocks
+from mnljax.envs.importers.rewards import in_play
+from mnljax.envs.importers.whitening import resolution_of
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
-from mnljax.envs.rewards import in_play
-from mnljax.envs.whitening import resolution_of
-from mnljax.kernels.axes import take
 from mnljax.models import FactoredModel, FiniteModel, LogitModel, Model, Trajectory
 from mnljax.precision import in_float64, on_device
 from mnljax.pytree import Node

@@ -4,6 +4,7 @@ import difflib
 import inspect
 import pkgutil
 import re
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from functools import cache
 from operator import attrgetter
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mnljax import agents, envs
+from mnljax.agents import wrappers
 from mnljax.experiments.own_modules import OwnModules
 
 # These take functions or environments, which a file cannot hold, or return no environment.
@@ -43,7 +45,9 @@ def _factories(package: Any) -> dict[str, Callable]:
     return {name: value for name, value in found.items() if inspect.isfunction(value)}
 
 
-AGENTS, ENVS = _factories(agents), _factories(envs)
+ENVS, NAMED_AGENTS = _factories(envs), _factories(agents)
+# Without the wrappers, which need another agent.
+AGENTS = {name: x for name, x in NAMED_AGENTS.items() if x.__module__ != wrappers.__name__}
 
 
 def _bare(name: str) -> str:
@@ -88,14 +92,15 @@ class Finder:
 
 
 def parameters(factory: Callable) -> dict[str, inspect.Parameter]:
-    listed = inspect.signature(factory).parameters
+    # A user's annotations may name types that only a type checker imports.
+    listed = inspect.signature(factory, annotation_format=Format.FORWARDREF).parameters
     return {name: one for name, one in listed.items() if not name.startswith("_")}
 
 
 def listing() -> str:
     """Everything built in, with its parameters. Those shown with no value must be given."""
     lines = []
-    for heading, builtin in ("Agents", AGENTS), ("Environments", ENVS):
+    for heading, builtin in ("Agents", NAMED_AGENTS), ("Environments", ENVS):
         lines += [f"{heading}:", ""]
         for name, factory in builtin.items():
             shown = [

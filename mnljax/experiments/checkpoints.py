@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mnljax import storage
+from mnljax.backend import identity
 from mnljax.envs import Env
-from mnljax.experiments import identity, storage
 from mnljax.experiments.layout import Form, Tile
 from mnljax.experiments.ownership import Ledger
 from mnljax.experiments.recording import Sums

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mnljax import memory, validation
+from mnljax import memory, storage, validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import wanted
 from mnljax.envs import Env
-from mnljax.experiments import labels, recording, storage
+from mnljax.experiments import labels, recording
 from mnljax.pytree import classes_in
 from mnljax.tiling import MOST_DIAGNOSTICS
 
@@ -112,7 +112,7 @@ def _checked_envs(envs: Any) -> tuple[list[Env], dict[str, Any]]:
                 f"{place} is a {type(env).__name__}; "
                 "pass an environment, such as mnljax.envs.riverswim()"
             )
-        if env.model.batch_rank:
+        if np.ndim(env.model.initial) > 1:
             raise ValueError(f"{place} is a batch made by vmap; pass a list of instances")
     names = [name for _, name in places]
     coordinates: dict[str, Any] = {"instance": ("instance", np.arange(len(places)))}

@@ -130,10 +130,18 @@ def _merged(document: _File, places: Iterable[Place], build: Callable) -> dict[s
 
 
 def _agents(document: _File, place: Place) -> dict[str, Any]:
-    factory = _factory(document, place, "agent", catalogue.AGENTS, place[-1])
-    _require_known(document, place, ("name", *catalogue.parameters(factory)), factory)
+    factory = _factory(document, place, "agent", catalogue.NAMED_AGENTS, place[-1])
+    own = catalogue.parameters(factory).keys()
+    wraps = "agent" in own and isinstance(document[place].get("agent"), str | list)
+    if not wraps:
+        _require_known(document, place, ("name", *own), factory)
 
     def build(**options: Any) -> Any:
+        if wraps:  # the options that are not the wrapper's are for the agent that it names
+            inner = document.finder.find("agent", str(options["agent"]), catalogue.AGENTS)
+            _require_known(document, place, ("name", *own, *catalogue.parameters(inner)), inner)
+            passed_on = {name: options.pop(name) for name in list(options) if name not in own}
+            options["agent"] = _call(inner, passed_on)
         return as_agent("what it names", _call(factory, options))
 
     return grid(place[-1], build, **_options(document, place, but=("name",)))

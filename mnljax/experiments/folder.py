@@ -9,16 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mnljax.experiments import (
-    identity,
-    layout,
-    ownership,
-    results,
-    reuse,
-    schedule,
-    version1,
-    workers,
-)
+from mnljax.backend import devices, identity
+from mnljax.experiments import layout, ownership, results, reuse, schedule, version1, workers
 from mnljax.experiments.checkpoints import FOLDER, Checkpoints, Saved
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.locks import Locks
@@ -52,7 +44,7 @@ class Folder:
         if not overwrite:
             self._protect_results()
         taken = np.zeros(self.request.shape, bool)
-        own, threads = self.shard.owns(self.experiment), layout.workers(layout.local_devices())
+        own, threads = self.shard.owns(self.experiment), devices.workers(devices.local_devices())
         begun = (source.only(own[source.tile.runs]) for source in self._adopt(saved, taken))
         resumed, missing = [source for source in begun if source.tile.size], own & ~taken
         todo = schedule.jobs(self.judge, resumed, missing, threads, self.shard.of)

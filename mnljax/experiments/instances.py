@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from mnljax.backend import identity
 from mnljax.envs import Env, FiniteEnv, Misspecified
-from mnljax.experiments import identity
 from mnljax.models import LogitModel
 from mnljax.models.basis import Basis
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mnljax import memory
 from mnljax.agents import Agent
+from mnljax.backend.devices import VECTOR, device_bytes, even_width
+from mnljax.backend.target import takes_gpu_form
 from mnljax.envs import Env
 from mnljax.experiments.experiment import Experiment
-from mnljax.experiments.storage import host_array
-from mnljax.kernels.runs import VECTOR, even_width
-from mnljax.tiling import cores, tile_bytes, widest_tile
+from mnljax.pytree import host_array
+from mnljax.tiling import tile_bytes, widest_tile
 
 # A `batch_size` up to this is kept however few the runs are, so that they round alike.
 _ALWAYS_FILLED = 128
@@ -28,10 +28,11 @@ class Form(NamedTuple):
     width: int
     shared: bool  # whether the runs are of one instance, and read one copy of its tables
     varying: tuple[int, ...]  # the agent's leaves of which each run has its own
+    gpu: bool  # whether it is in the form for a GPU, which any device can run
 
     @classmethod
-    def of(cls, width: int, shared: bool, varying: Iterable[int]) -> "Form":
-        return cls(width, shared, tuple(varying))
+    def of(cls, width: int, shared: bool, varying: Iterable[int], gpu: bool) -> Form:
+        return cls(width, shared, tuple(varying), gpu)
 
 
 class Tile(NamedTuple):
@@ -51,7 +52,7 @@ class Tile(NamedTuple):
     def size(self) -> int:
         return len(self.columns)
 
-    def only(self, chosen: np.ndarray | slice) -> "Tile":
+    def only(self, chosen: np.ndarray | slice) -> Tile:
         return Tile(self.agents[chosen], self.instances[chosen], self.columns[chosen], self.form)
 
     def lanes(self, runs: np.ndarray) -> np.ndarray:
@@ -78,25 +79,6 @@ class Shard(NamedTuple):
             part = np.arange(runs) * self.of // runs == self.number
             own[rows] = part.reshape(sizes[0], len(rows), sizes[1]).swapaxes(0, 1)
         return own
-
-
-def local_devices() -> list[Any]:
-    """All of this process's, unless the user has chosen a default device."""
-    chosen = jax.default_device.value
-    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
-
-
-def workers(devices: Sequence[Any]) -> list[Any]:
-    """The device of each thread. One thread per core keeps a CPU busy; one feeds an accelerator."""
-    if devices[0].platform != "cpu":
-        return list(devices)
-    return [devices[i % len(devices)] for i in range(max(cores(), len(devices)))]
-
-
-def device_bytes(device: Any) -> int | None:
-    if device.platform == "cpu":
-        return memory.available()
-    return (device.memory_stats() or {}).get("bytes_limit") or None
 
 
 def tiles(
@@ -150,9 +132,10 @@ def _form(
                 break
             width -= VECTOR
     shared = len(positions) == 1 or _padded(each, width) <= 2 * each
+    gpu = takes_gpu_form(threads[0].platform)
     together = each if shared else runs
     mixed = _padded(together, width) < settings * _padded(together // settings, width)
-    return Form.of(width, shared, varying if mixed else ()), mixed
+    return Form.of(width, shared, varying if mixed else (), gpu), mixed
 
 
 def _varying(settings: Sequence[Agent]) -> dict[int, int]:

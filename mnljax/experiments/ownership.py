@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
-from mnljax.experiments import storage
+from mnljax import storage
 
 log = logging.getLogger("mnljax")
 

@@ -11,13 +11,16 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from mnljax.experiments import identity, labels, retracing, tiles
+from mnljax.backend import identity, retracing
+from mnljax.backend.devices import sweep_options
+from mnljax.experiments import labels, tiles
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Form
 from mnljax.precision import rounded_from_float64
 
 Options = tuple[tuple[str, Any], ...]  # for the compiler
 
+_LOOKING_UP = threading.Lock()
 _prepare = rounded_from_float64(tiles.prepare)
 _facts = rounded_from_float64(tiles.facts)
 
@@ -48,11 +51,12 @@ class Program:
         return jax.tree.structure(self.returns)
 
     @cached_property
-    def _compiled(self) -> "_Compiled":
+    def _compiled(self) -> _Compiled:
         if self.jaxpr.effects:  # each calls back its own functions
             compiled = _Compiled(self.name, self.options)
         else:
-            compiled = _compiled(self.digest, self.name, self.options, self.x64)
+            with _LOOKING_UP:  # threads that missed the cache together would each get their own
+                compiled = _compiled(self.digest, self.name, self.options, self.x64)
         compiled.jaxpr = self.jaxpr  # an earlier one's arrays may have been changed in place
         return compiled
 
@@ -104,6 +108,7 @@ class Programs:
         if (kind, shape, form) in self._traced:
             return self._traced[kind, shape, form]
         agent, env = self.experiment.of_kind[kind], self.experiment.of_shape[shape]
+        stage_size = env.model.stage_size
         copies, lanes = 1 if form.shared else form.width, np.zeros(form.width, np.uint32)
         env = jax.tree.map(lambda leaf: _abstract(leaf, copies), env)
         prepare = self._in_float64((shape, copies), tiles.prepare, _prepare, env)
@@ -114,9 +119,9 @@ class Programs:
         key, asked, dynamics = self.experiment.key, self.experiment.asked, prepare.returns
         begin = self._trace(kind, tiles.begin, key, lanes, lanes, dynamics, agent)
         keys, state = begin.returns
-        arguments = asked, keys, dynamics, agent, state, 0, 0
-        options = tuple(tiles.options(alone=form.width == 1).items())
-        advance = self._trace(kind, tiles.advance, *arguments, static=(0,), options=options)
+        arguments = asked, form.gpu, keys, dynamics, agent, state, 0, 0
+        options = tuple(sweep_options(form.width * stage_size).items())
+        advance = self._trace(kind, tiles.advance, *arguments, static=(0, 1), options=options)
         for name in advance.returns[1]:
             labels.require_name("the diagnostic", name)
         return self._traced.setdefault((kind, shape, form), TilePrograms(prepare, begin, advance))

@@ -11,12 +11,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from mnljax.experiments import identity, instances, labels, storage
+from mnljax import storage
+from mnljax.backend import identity
+from mnljax.experiments import instances, labels
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.instances import Likeness
 from mnljax.experiments.layout import Form
 from mnljax.experiments.programs import Programs
 from mnljax.experiments.recording import RUNS
+from mnljax.pytree import host_array
 
 # Variables of a dataset by name: dimensions and values.
 Variables = dict[str, tuple[Any, np.ndarray]]
@@ -64,7 +67,7 @@ class Request:
             digests,
             experiment.kinds,
             experiment.shapes,
-            storage.host_array(experiment.key).tolist(),
+            host_array(experiment.key).tolist(),
             experiment.dtype.name,
             _coordinates(experiment),
             facts | {"definition": definitions},

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mnljax.experiments import identity, instances, storage
+from mnljax import storage
+from mnljax.backend import identity
+from mnljax.experiments import instances
 from mnljax.experiments.checkpoints import Checkpoints, Saved
 from mnljax.experiments.instances import Likeness
 from mnljax.experiments.layout import Tile
@@ -22,7 +24,7 @@ class Source(NamedTuple):
     saved: Saved
     lanes: np.ndarray  # [runs], their places in that file
 
-    def only(self, chosen: np.ndarray) -> "Source":
+    def only(self, chosen: np.ndarray) -> Source:
         return Source(self.tile.only(chosen), self.saved, self.lanes[chosen])
 
 

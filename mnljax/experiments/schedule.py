@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from mnljax import memory
+from mnljax.backend import devices
 from mnljax.experiments import layout
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
@@ -58,7 +59,7 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
         )
         for tile in {job.programs: job.tile for job in todo}.values()
     )
-    need, left = max(needs, default=1), layout.device_bytes(threads[0])
+    need, left = max(needs, default=1), devices.device_bytes(threads[0])
     fix = "use a smaller problem or batch_size, or more memory"
     if left is None:
         return threads

@@ -10,6 +10,7 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.agents.base import Agent
+from mnljax.backend import devices
 from mnljax.experiments import layout, results, schedule, workers
 from mnljax.experiments.experiment import Envs, Experiment
 from mnljax.experiments.programs import Programs
@@ -98,7 +99,7 @@ def run_experiment(
 
 def _in_memory(experiment: Experiment, progress: bool) -> "xr.Dataset":
     programs = Programs(experiment, fresh=False)
-    request, threads = Request.of(programs), layout.workers(layout.local_devices())
+    request, threads = Request.of(programs), devices.workers(devices.local_devices())
     todo = schedule.jobs(Judge(request, programs), [], np.ones(request.shape, bool), threads)
     threads, tables = schedule.fitting_threads(experiment, todo, threads), results.Tables(request)
     workers.play_jobs(experiment, todo, threads, None, tables, progress)

@@ -12,25 +12,16 @@ import numpy as np
 from jax import Array
 
 from mnljax.agents import Agent
+from mnljax.backend.lanes import over_last_axis, side_by_side
 from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env
-from mnljax.experiments.storage import is_key
-from mnljax.kernels.runs import for_each_run, per_run
 from mnljax.models import Model
+from mnljax.pytree import is_key
 from mnljax.simulation import play
-from mnljax.tiling import MOST_CHUNK_EPISODES, compiler_options
+from mnljax.tiling import MOST_CHUNK_EPISODES
 
 # A chunk of episodes is one call, of about this long, between which a sweep reports and can stop.
 CHUNK_SECONDS = 0.25
-
-# These affect CPUs only.
-_SWEEP_OPTIONS = {
-    # Approximate square roots differ between vector widths, so results would depend on the tile.
-    "xla_cpu_enable_platform_dependent_math": False,
-    # Tiles already occupy every core.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_multi_thread_eigen": False,
-}
 
 
 def run_key(key: Array, instance: int | Array, seed: int | Array) -> Array:
@@ -40,18 +31,18 @@ def run_key(key: Array, instance: int | Array, seed: int | Array) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, instance), seed)
 
 
-def side_by_side(trees: Sequence[Any], varying: Container[int] | None = None) -> Any:
+def stacked(trees: Sequence[Any], varying: Container[int] | None = None) -> Any:
     """Pytrees of one shape as one, with a last axis over them. Integers stay integers.
 
     If the numbers of the `varying` leaves are given, the others keep one copy.
     """
 
-    def stacked(number: int, leaves: Sequence[Any]) -> Any:
+    def joined(number: int, leaves: Sequence[Any]) -> Any:
         kept = leaves if varying is None or number in varying else leaves[:1]
         return (jnp if is_key(leaves[0]) else np).stack(kept, axis=-1)
 
     columns = zip(*map(jax.tree.leaves, trees), strict=True)
-    leaves = jax.device_put(list(starmap(stacked, enumerate(columns))))
+    leaves = jax.device_put(list(starmap(joined, enumerate(columns))))
     return jax.tree.unflatten(jax.tree.structure(trees[0]), leaves)
 
 
@@ -64,27 +55,25 @@ def constants(agent: Agent, model: Model, episode: Array) -> dict[str, Array]:
 
 
 def prepare(env: Env) -> Dynamics:
-    return per_run(lambda one: one.dynamics())(env)
+    return over_last_axis(lambda one: one.dynamics())(env)
 
 
 def begin(
     key: Array, instances: Array, seeds: Array, dynamics: Dynamics, agent: Agent
 ) -> tuple[Array, Any]:
     """The runs' keys and first states."""
-    keys = jax.vmap(run_key, (None, 0, 0))(key, instances, seeds)
-    state = per_run(lambda agent, model: agent.entered(model, agent.init(model)))(
-        agent, dynamics.model
-    )
-    return keys, for_each_run(state, len(keys))
 
+    def first(instance: Array, seed: Array, model: Model, agent: Agent) -> tuple[Array, Any]:
+        return run_key(key, instance, seed), agent.entered(model, agent.init(model))
 
-def options(alone: bool) -> dict[str, Any]:
-    """For compiling `advance`, for tiles of one run or of several."""
-    return compiler_options(alone) | _SWEEP_OPTIONS
+    # The cast drops weak types, with which `advance` would compile again for its second call.
+    found = over_last_axis(first)(instances, seeds, dynamics.model, agent)
+    return jax.tree.map(lambda x: x.astype(x.dtype), found)
 
 
 def advance(
     asked: Wanted,
+    gpu: bool,
     keys: Array,
     dynamics: Dynamics,
     agent: Agent,
@@ -94,14 +83,19 @@ def advance(
 ) -> tuple[Any, dict[str, Array]]:
     """Play `count` more episodes. The count is a value, so one program serves every length."""
 
-    def episode(index: Array, carry: Any) -> Any:
-        state, record = play(keys, dynamics, agent, asked, carry[0], done + index + 1)
-        return state, {name: rows.at[index].set(record[name]) for name, rows in carry[1].items()}
+    def one_run(key: Array, dynamics: Dynamics, agent: Agent, state: Any) -> Any:
+        once = jax.jit(partial(play, key, dynamics, agent, asked))
 
-    once = partial(play, keys, dynamics, agent, asked, state, done)
-    names = jax.eval_shape(once)[1] if asked else ["regret", *["certificate"] * agent.certifies]
-    empty = dict.fromkeys(names, jnp.zeros((MOST_CHUNK_EPISODES, len(keys))))
-    return jax.lax.fori_loop(0, count, episode, (state, empty))
+        def episode(index: Array, carry: Any) -> Any:
+            state, record = once(carry[0], done + index + 1)
+            put = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return state, jax.tree.map(put, carry[1], record)
+
+        record = jax.eval_shape(once, state, done + 1)[1]
+        empty = jax.tree.map(lambda x: jnp.zeros(MOST_CHUNK_EPISODES, x.dtype), record)
+        return jax.lax.fori_loop(0, count, episode, (state, empty))
+
+    return side_by_side(one_run, gpu)(keys, dynamics, agent, state)
 
 
 def chunks(

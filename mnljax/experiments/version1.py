@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mnljax.experiments import storage, unfinished
+from mnljax import storage
+from mnljax.experiments import unfinished
 
 if TYPE_CHECKING:
     import xarray as xr

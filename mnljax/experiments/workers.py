@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from mnljax import memory, stopping
-from mnljax.experiments import storage, tiles
+from mnljax import stopping, storage
+from mnljax.backend.caching import make_room_for_programs
+from mnljax.experiments import tiles
 from mnljax.experiments.checkpoints import Checkpoints
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
@@ -128,13 +129,13 @@ class _Crew:
         experiment, (tile, programs, _), prepared = self.experiment, job, self._own.prepared
         if (programs, device) not in self._met:
             self.progress.doing("compiling", self._names(tile))
-            memory.make_room_for_programs()
+            make_room_for_programs()
         if tile.sources not in prepared:
             prepared.clear()
-            instances = tiles.side_by_side([experiment.envs[i] for i in tile.sources])
+            instances = tiles.stacked([experiment.envs[i] for i in tile.sources])
             prepared[tile.sources] = programs.prepare.first_call(instances)
         rows = tile.lanes(tile.agents) if tile.form.varying else tile.agents[:1]
-        agent = tiles.side_by_side([experiment.settings[row] for row in rows], tile.form.varying)
+        agent = tiles.stacked([experiment.settings[row] for row in rows], tile.form.varying)
         lanes = (
             tile.lanes(x).astype("uint32") for x in (tile.instances, experiment.seeds[tile.columns])
         )

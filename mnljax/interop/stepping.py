@@ -17,7 +17,7 @@ class Stepper(Node):
     forbids: bool = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, env: Env) -> "Stepper":
+    def of(cls, env: Env) -> Stepper:
         if not isinstance(env, Env):
             raise ValueError(f"env is a {type(env).__name__}; pass an environment of mnljax.envs")
         dynamics = dynamics_of(truth_of(env))

@@ -7,25 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mnljax.kernels.axes import (
-    LONGEST_UNROLLED,
-    as_floats,
-    computed_once,
-    dot,
-    max_over,
-    sliced,
-    sum_over,
-    unfused,
-)
+from mnljax.backend.axes import LONGEST_UNROLLED, as_floats, dot, max_over, sum_over
+from mnljax.backend.fences import computed_once
+from mnljax.backend.matrices import MOST_FUSED_LOADS, inverse_cholesky
 from mnljax.kernels.likelihood import checked_inputs, softmax
-from mnljax.kernels.linalg import (
-    MOST_FUSED_LOADS,
-    checked_metric,
-    inverse_cholesky,
-    safe_sqrt,
-    squared_norm,
-    whiten,
-)
+from mnljax.kernels.linalg import checked_metric, safe_sqrt, squared_norm, whiten
 
 LEMMA_3_WEIGHT = 5 / 2
 
@@ -34,7 +20,7 @@ def _storing(coordinates: list[Array]) -> Callable[[Array], Array]:
     """Stores a term if one loop over all the outcomes would read too much to be vectorised."""
     count = len(coordinates[0])
     fits = count <= LONGEST_UNROLLED and count * (len(coordinates) + 1) <= MOST_FUSED_LOADS
-    return jnp.asarray if fits else lambda x: unfused(computed_once(x))
+    return jnp.asarray if fits else lambda x: computed_once(x)
 
 
 def mean_centred(size: Callable, probabilities: Array, coordinates: list[Array]) -> Array:
@@ -48,8 +34,12 @@ def mean_centred(size: Callable, probabilities: Array, coordinates: list[Array])
     return sum_over(term, probabilities, coordinates)
 
 
-def largest_squared_norm(whitened: list[Array]) -> Array:
+def largest_squared_norm(whitener: Array, features: Array) -> Array:
     """max_u ‖φ_u‖²_{𝓗⁻¹}."""
+    return computed_once(_largest_squared(whiten(whitener, features)))
+
+
+def _largest_squared(whitened: list[Array]) -> Array:
     return max_over(lambda own: _storing(whitened)(squared_norm(own)), whitened)
 
 
@@ -61,10 +51,9 @@ def whitened_taylor_bonus(
     second_order: Array | float = LEMMA_3_WEIGHT,
 ) -> Array:
     """`taylor_bonus` from quantities that a planner already has."""
-    probabilities, whitened = sliced(probabilities), [sliced(x) for x in whitened]
     first = mean_centred(lambda x: safe_sqrt(squared_norm(x)), probabilities, whitened)
-    second = largest_squared_norm(whitened)
-    return horizon * radius * first + second_order * horizon * radius**2 * second
+    second = _largest_squared(whitened)
+    return computed_once(horizon * radius * first + second_order * horizon * radius**2 * second)
 
 
 @jax.jit

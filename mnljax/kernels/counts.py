@@ -4,7 +4,6 @@ Tables are [..., T, N] over stages and pairs, and θ is [b, G, T] over blocks an
 one stage is fitted to every stage of the tables. Batch axes follow.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -12,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mnljax.backend.axes import extremes, largest, sum_to, take, total
+from mnljax.backend.fences import computed_once
+from mnljax.backend.matrices import matvec
+from mnljax.backend.target import target
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import computed_once, extremes, largest, sum_to, take, total
-from mnljax.kernels.linalg import identity, matvec, rounded_up, solved
+from mnljax.kernels.linalg import identity, rounded_up, solved
 from mnljax.kernels.newton import MOST_STEPS, damped_newton
-from mnljax.kernels.runs import VECTOR
 
 _MOST_PAIRED_OUTCOMES = 8
 _NEGLIGIBLE_LOGIT = 50
@@ -39,7 +40,7 @@ def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, .
         return sum_to((len(table), shape[2], 1, *table.shape[3:]), table).swapaxes(1, 2)
     if shape[1] == 1:  # one matrix product, far faster than a scatter
         stage = "t" if shape[2] > 1 else ""
-        product = jnp.einsum(f"ktn...,kitn...->i{stage}...", weights, vectors, precision="highest")
+        product = jnp.einsum(f"kitn...,ktn...->i{stage}...", vectors, weights, precision="highest")
         return product.reshape(len(product), 1, -1, *product.shape[2 if stage else 1 :])
     table = likelihood.mean_feature(weights, vectors)
     add_up = jax.linear_transpose(
@@ -63,11 +64,11 @@ class Counts(NamedTuple):
     def visits(self) -> Array:
         return total(self.counts)
 
-    def arranged_for(self, theta: Array) -> tuple["Counts", Array]:
+    def arranged_for(self, theta: Array) -> tuple[Counts, Array]:
         """The data and θ, with the stages as a first batch axis where that saves transposes."""
         dense_by_stage = theta.shape[1] == 1 < theta.shape[2] and self.features.shape[2] == 1
         # With too few runs to fill a vector, the pairs must stay the innermost axis.
-        if not dense_by_stage or math.prod(theta.shape[3:]) < VECTOR:
+        if not dense_by_stage or theta.ndim > 3 or not target().wide:
             return self, theta
 
         def moved(table: Array, stages: int) -> Array:
@@ -155,7 +156,7 @@ class Counts(NamedTuple):
         low, high = extremes(shifts, counts)
         return jnp.where(self.visits > 0, high - low, 0)
 
-    def in_coordinates(self, lengths: Array) -> "Counts":
+    def in_coordinates(self, lengths: Array) -> Counts:
         """The same data, for the parameter lengths·θ. `lengths` is [b, G, 1]."""
         penalty = identity(len(lengths), lengths.ndim - 1) if self.penalty is None else self.penalty
         features = computed_once(self.features / per_pair(lengths, self.block))

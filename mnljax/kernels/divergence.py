@@ -10,19 +10,12 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, max_over, stored_exp, sum_over, total
+from mnljax.backend.axes import dot, max_over, sum_over, total
+from mnljax.backend.fences import computed_once
+from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.likelihood import log_softmax
-from mnljax.kernels.linalg import (
-    inner,
-    inverse_cholesky,
-    log_determinant,
-    matmul,
-    matvec,
-    rounded_up,
-    solve,
-    transposed,
-)
+from mnljax.kernels.linalg import inner, log_determinant, rounded_up, solve
 
 # Below this, five terms of the series of eˣ − 1 − x are as accurate as float32 allows.
 _SMALL_SHIFT = 0.2
@@ -32,7 +25,7 @@ def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, 
     """KL(p ‖ q) and q, where q has p's [U, ...] logits plus `shifts`. Accurate at every size."""
     mean = computed_once(dot(p, shifts))
     peak = computed_once(jnp.maximum(max_over(jnp.add, log_p, shifts) - mean - 1, 0))
-    weights = stored_exp(log_p + (shifts - (mean + peak)))
+    weights = computed_once(jnp.exp(log_p + (shifts - (mean + peak))))
     small = _SMALL_SHIFT if shifts.dtype == jnp.float32 else _SMALL_SHIFT / 20
 
     def excess(p: Array, shift: Array, weight: Array) -> Array:
@@ -83,7 +76,7 @@ class LogitDivergence(NamedTuple):
     whitener: Array  # [b, b, G, T], of the Hessian at θ̂
 
     @classmethod
-    def around(cls, data: Counts, theta: Array) -> "LogitDivergence":
+    def around(cls, data: Counts, theta: Array) -> LogitDivergence:
         data, centre = data.arranged_for(theta)
         log_p = computed_once(
             log_softmax(per_pair(centre, data.block), data.features, data.offsets)

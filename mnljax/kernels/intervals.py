@@ -7,16 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import xlogy
 
-from mnljax.kernels.axes import (
-    LONGEST_UNROLLED,
-    choose,
-    computed_once,
-    largest,
-    max_over,
-    sliced,
-    sum_over,
-    total,
-)
+from mnljax.backend.axes import LONGEST_UNROLLED, choose, largest, max_over, sum_over, total
+from mnljax.backend.fences import computed_once
 
 _NEWTON_STEPS = 4  # each one ends outside the exact interval, so more would only tighten it
 _HALVINGS = 22
@@ -29,7 +21,7 @@ class Intervals(NamedTuple):
     low: Array
     high: Array
 
-    def narrowed(self, new: "Intervals") -> tuple["Intervals", Array]:
+    def narrowed(self, new: Intervals) -> tuple[Intervals, Array]:
         """The intersection, and where it is empty. There `new` stands alone. NaN is ignored."""
         both = Intervals(
             jnp.where(new.low > self.low, new.low, self.low),
@@ -38,7 +30,7 @@ class Intervals(NamedTuple):
         empty = both.empty
         return choose(empty, new, both), empty
 
-    def widened(self) -> "Intervals":
+    def widened(self) -> Intervals:
         """By more than the rounding of their ends, and of the sums in `best`."""
         slack = _ROUNDING_ULPS * jnp.finfo(self.low.dtype).eps * (self.low < self.high)
         return Intervals(
@@ -62,7 +54,7 @@ class Intervals(NamedTuple):
         interval. By duality the best pivot, which is one of the values, makes this bound exact.
         Each bound is raised by its own rounding error, or a far pivot could win by that alone.
         """
-        operands = [sliced(x) for x in (self.low, self.high, values)]
+        operands = self.low, self.high, values
         rounding = jnp.finfo(values.dtype).eps
 
         def bound(pivot: Array) -> Array:

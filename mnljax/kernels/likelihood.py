@@ -11,17 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mnljax.kernels.axes import (
-    as_floats,
-    computed_once,
-    dot,
-    extremes,
-    largest,
-    positions,
-    sum_over,
-    total,
-)
-from mnljax.kernels.linalg import matvec
+from mnljax.backend.axes import as_floats, dot, extremes, largest, positions, sum_over, total
+from mnljax.backend.fences import computed_once
+from mnljax.backend.matrices import matvec
 
 
 def checked_inputs(
@@ -45,14 +37,15 @@ def checked_inputs(
 
 
 def _shifted_logits(theta: Array, features: Array, offsets: Array) -> Array:
-    logits = matvec(features, theta) + offsets
+    logits = matvec(features, theta, offsets)
     return logits - jax.lax.stop_gradient(largest(logits))
 
 
 def softmax(theta: Array, features: Array, offsets: Array) -> Array:
     """The outcomes' probabilities, [U, ...]."""
-    weights = jnp.exp(_shifted_logits(theta, features, offsets))
-    return weights / total(weights)
+    # In a loop of its own, with nothing broadcast, the exponential is twice as fast on a CPU.
+    weights = computed_once(jnp.exp(computed_once(_shifted_logits(theta, features, offsets))))
+    return weights * computed_once(1 / total(weights))
 
 
 def log_softmax(theta: Array, features: Array, offsets: Array) -> Array:

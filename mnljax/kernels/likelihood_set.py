@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, largest, positions, sum_over, total
+from mnljax.backend.axes import dot, largest, positions, sum_over, total
+from mnljax.backend.fences import computed_once
+from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.intervals import Intervals, logit_intervals
 from mnljax.kernels.likelihood import log_softmax
@@ -14,9 +16,7 @@ from mnljax.kernels.linalg import (
     diagonal,
     identity,
     inner,
-    inverse_cholesky,
     log_determinant,
-    matvec,
     squared_norm,
     whiten,
 )

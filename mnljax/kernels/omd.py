@@ -7,15 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from mnljax.backend.axes import as_floats, positions, take
+from mnljax.backend.matrices import matvec
 from mnljax.kernels import likelihood
-from mnljax.kernels.axes import as_floats, positions, take
-from mnljax.kernels.linalg import (
-    checked_metric,
-    compensated_add,
-    matvec,
-    rounded_up,
-    solved,
-)
+from mnljax.kernels.linalg import checked_metric, compensated_add, rounded_up, solved
 from mnljax.kernels.newton import damped_newton
 from mnljax.kernels.projection import Ball
 
@@ -29,7 +24,7 @@ class Iterate(NamedTuple):
     hessian_lost: Array
 
     @classmethod
-    def at(cls, theta: Array, hessian: Array) -> "Iterate":
+    def at(cls, theta: Array, hessian: Array) -> Iterate:
         return cls(theta, hessian, jnp.zeros_like(theta), jnp.zeros_like(hessian))
 
 

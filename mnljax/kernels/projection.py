@@ -8,15 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mnljax.kernels.axes import as_floats
-from mnljax.kernels.linalg import (
-    block_dot,
-    checked_metric,
-    identity,
-    inverse_cholesky,
-    matvec,
-    solve,
-)
+from mnljax.backend.axes import as_floats
+from mnljax.backend.matrices import inverse_cholesky, matvec
+from mnljax.kernels.linalg import block_dot, checked_metric, identity, solve
 
 # Newton's method takes two to five steps; the cap only ends a search that rounding has stalled.
 _MOST_STEPS = 40

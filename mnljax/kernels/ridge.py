@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import LONGEST_UNROLLED, computed_once, dot, positions, unfused
+from mnljax.backend.axes import LONGEST_UNROLLED, dot, positions
+from mnljax.backend.fences import computed_once
 from mnljax.kernels.linalg import safe_sqrt
 
 
@@ -32,7 +33,7 @@ def observe(factor: Array, samples: Array) -> Array:
 
     def reflect(samples: Array, pivot: tuple[Any, Array]) -> tuple[Array, Array]:
         j, row = pivot
-        lead, diagonal = unfused((computed_once(samples[:, j]), computed_once(row[j])))
+        lead, diagonal = computed_once(samples[:, j]), computed_once(row[j])
         length = computed_once(jnp.sqrt(diagonal**2 + dot(lead, lead)))
         new_row = jnp.where(column >= j, diagonal * row + dot(lead[:, None], samples), 0) / length
         rest = samples - lead[:, None] * computed_once((row + new_row) / (diagonal + length))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.linalg import matmul, transposed
+from mnljax.backend.matrices import matmul, transposed
 from mnljax.precision import in_two_parts, on_device, on_host
 from mnljax.pytree import Node
 from mnljax.validation import array_module
@@ -69,7 +69,7 @@ class Basis(Node):
             live=self.in_order(self.live)[:, None],
         )
 
-    def change_from(self, other: "Basis") -> Array:
+    def change_from(self, other: Basis) -> Array:
         """[b, b, G], the matrix that takes a θ stored in `other` to this basis, block by block."""
         return matmul(transposed(self.duals), other.axes)
 

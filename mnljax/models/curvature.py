@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import dot
+from mnljax.backend.axes import dot
 from mnljax.kernels.linalg import safe_sqrt
 from mnljax.models.finite import FiniteModel
 

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, sample, take, total
+from mnljax.backend.axes import dot, sample, take, total
 from mnljax.models.logit import LogitModel
 
 
@@ -114,7 +114,7 @@ class FactoredModel(LogitModel):
         sums = [values.reshape(-1, *(1,) * (self.factors + 1), *batch)]
         for factor in order:
             by_value = sums[-1].reshape(sizes[factor], -1, *sums[-1].shape[1:])
-            sums.append(computed_once(dot(tables[factor][:, None], by_value)))
+            sums.append(dot(tables[factor][:, None], by_value))
         return sums
 
     def factor_tables(self, probabilities: Array) -> list[Array]:

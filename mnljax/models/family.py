@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax import validation
+from mnljax.backend.matrices import matmul, matvec
 from mnljax.kernels.divergence import kl_and_probabilities
-from mnljax.kernels.linalg import matmul, matvec, sandwich
+from mnljax.kernels.linalg import sandwich
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
 from mnljax.models.logs import Model

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.kernels.axes import dot, sample, take, total
+from mnljax.backend.axes import dot, sample, take, total
 from mnljax.kernels.omd import Observation
 from mnljax.models.logit import LogitModel
 from mnljax.models.trajectory import Trajectory

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import dot
-from mnljax.kernels.linalg import matvec
+from mnljax.backend.axes import dot
+from mnljax.backend.matrices import matvec
 from mnljax.pytree import Node
 
 
@@ -46,10 +46,6 @@ class LinearGaussianModel(Node):
     @property
     def dim(self) -> int:
         return self.state_dim * (self.state_dim + self.action_dim)
-
-    @property
-    def batch_rank(self) -> int:
-        return self.initial.ndim - 1
 
     @property
     def stage_size(self) -> int:

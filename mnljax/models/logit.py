@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, copied_out, positions, take, total, unfused
+from mnljax.backend.axes import positions, take, total
+from mnljax.backend.loops import scan_tables
+from mnljax.backend.matrices import inverse_cholesky, matmul, transposed
 from mnljax.kernels.counts import per_pair
 from mnljax.kernels.likelihood import mean_feature, outer_sum, softmax
 from mnljax.kernels.linalg import identity
@@ -40,7 +42,7 @@ class LogitModel(Node):
 
     Tables end in [T, N]. T is H, or 1 where the stages agree, and N = S·A counts the pairs, at
     index s·A + a. Parameters are stored as G blocks of b coordinates, where each pair's features
-    lie in one block. In a sweep every leaf has one more last axis, of runs (docs/architecture.md).
+    lie in one block.
 
     Features and θ are in the whitened coordinates of `basis`; `pack` and `unpack` convert a θ.
     """
@@ -104,10 +106,6 @@ class LogitModel(Node):
         return len(self.features)
 
     @property
-    def batch_rank(self) -> int:
-        return self.initial.ndim - 1
-
-    @property
     def parameter_shape(self) -> tuple[int, int, int]:
         """[b, G, T], the shape of a stored θ."""
         size, blocks = self.basis.coordinates.shape[:2]
@@ -148,7 +146,7 @@ class LogitModel(Node):
     def available(self) -> Array:
         """[T, S, A], false for the actions that are forbidden. T is H, or 1 if the stages agree."""
         own = self.payoffs.own
-        return (own > -jnp.inf).reshape(len(own), self.states, self.actions, *own.shape[2:])
+        return (own > -jnp.inf).reshape(-1, self.states, self.actions)
 
     @property
     def reward_scale(self) -> Array:
@@ -205,6 +203,12 @@ class LogitModel(Node):
         stages = self.basis.unpack(theta, lost)
         return stages[0] if self.shared else stages
 
+    def standard_errors(self, precision: Array) -> Array:
+        """Of θ in the user's order and units, from the [b, b, G, T] precision of a stored θ."""
+        root = matmul(inverse_cholesky(precision), transposed(self.basis.axes)[..., None])
+        stages = self.basis.in_order(jnp.sqrt(total(root**2))).T
+        return stages[0] if self.shared else stages
+
     def as_one_block(self) -> Self:
         """The same model with dense features."""
         placed = self.per_pair(self.basis.coordinates[..., None])[:, None]
@@ -234,8 +238,8 @@ class LogitModel(Node):
             exists = exists[:, :1]
         chosen = positions(self.outcomes, self.reference.ndim) == self.reference
         weights = jnp.where(evenly, exists / total(exists.astype(float)), chosen)
-        shift = computed_once(mean_feature(weights, self.features))
-        features = unfused(computed_once(jnp.where(exists[:, None], self.features - shift, 0)))
+        shift = mean_feature(weights, self.features)
+        features = jnp.where(exists[:, None], self.features - shift, 0)
         return self.replace(features=features, origins=self.origins + shift)
 
     def in_units(self, standard: Any = True) -> Self:
@@ -247,8 +251,8 @@ class LogitModel(Node):
         return per_pair(blocks, self.block)
 
     def as_table(self, scalar: Array) -> Array:
-        """One number per run, as a [1, 1] table."""
-        return jnp.expand_dims(scalar, range(2 + self.batch_rank - jnp.ndim(scalar)))
+        """A number as a [1, 1] table."""
+        return jnp.expand_dims(scalar, range(2 - jnp.ndim(scalar)))
 
     def probabilities(self, theta: Array) -> Array:
         """[U, T, N] outcome probabilities under a stored θ."""
@@ -260,7 +264,7 @@ class LogitModel(Node):
 
     def along(self, table: Array, pairs: Array) -> Array:
         """A [..., T, N] table at each stage's pair, [..., H]."""
-        axis = table.ndim - 1 - self.batch_rank
+        axis = table.ndim - 1
         visited = take(table, jnp.expand_dims(pairs, 1), axis)
         return jnp.broadcast_to(visited, (*visited.shape[: axis - 1], *pairs.shape))
 
@@ -275,8 +279,7 @@ class LogitModel(Node):
 
     def cells(self, table: Array, pairs: Array) -> tuple[Array, ...]:
         """The index, after the first axis of a [U, T, N] table, of each stage's pair."""
-        stages = positions(self.horizon, self.batch_rank) % table.shape[1]
-        return stages, pairs, *jnp.indices(table.shape[3:], sparse=True)
+        return jnp.arange(self.horizon) % table.shape[1], pairs
 
     def scan_stages(
         self,
@@ -290,22 +293,11 @@ class LogitModel(Node):
 
         A `sparse` step only looks up a few entries, so its stage's tables are not copied out.
         """
-        leaves, structure = jax.tree.flatten(tables)
-        leaves = [jnp.moveaxis(leaf, -2 - self.batch_rank, 0) for leaf in leaves]
-
-        def stage(carry: Any, varying: list[Array | None]) -> Any:
-            varying = varying if sparse else copied_out(varying)
-            slices = (leaf[0] if x is None else x for leaf, x in zip(leaves, varying, strict=True))
-            return step(carry, jax.tree.unflatten(structure, slices))
-
-        varying = [leaf if len(leaf) > 1 else None for leaf in leaves]
-        return jax.lax.scan(stage, carry, varying, length=self.horizon, reverse=reverse)
+        return scan_tables(step, carry, tables, self.horizon, reverse, sparse)
 
     def by_action(self, table: Array) -> Array:
         """A [..., N] array as [A, ..., S]."""
-        axis = table.ndim - 1 - self.batch_rank
-        shape = (*table.shape[:axis], self.states, self.actions, *table.shape[axis + 1 :])
-        return jnp.moveaxis(table.reshape(shape), axis + 1, 0)
+        return jnp.moveaxis(table.reshape(*table.shape[:-1], self.states, self.actions), -1, 0)
 
     def sums_to_go(self, by_stage: Array) -> Array:
         """[H, 1], the sums of a [T, 1] table from each stage on."""
@@ -321,5 +313,5 @@ class LogitModel(Node):
     def user_values(self, values: Array) -> Array:
         """[H, ...] sums of `rewards` from each stage on, in the user's units."""
         shifts = self.sums_to_go(self.payoffs.anchor + self.payoffs.units.origin)[:, 0]
-        shifts = jnp.expand_dims(shifts, range(1, values.ndim - self.batch_rank))
+        shifts = jnp.expand_dims(shifts, range(1, values.ndim))
         return values * self.reward_scale + shifts

@@ -184,7 +184,7 @@ def _episodes(model: Model, rows: Rows, kept: np.ndarray | None = None) -> Traje
     """The k-th row of each stage goes to episode k, or else to the [K, L] steps that are `kept`."""
     if kept is None:
         sizes = np.bincount(rows.stages, minlength=model.horizon)
-        order, count = np.argsort(rows.stages, kind="stable"), sizes.max()
+        order, count = np.argsort(rows.stages, kind="stable"), int(sizes.max())
         episode = np.empty_like(order)
         episode[order] = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)
     else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import choose
+from mnljax.backend.axes import choose
 from mnljax.pytree import Node
 
 # Beyond this many units, a penalty is as bad as any other, and its square would overflow.

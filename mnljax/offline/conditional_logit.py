@@ -49,7 +49,7 @@ def _batches(
     sizes = np.bincount(block, minlength=blocks)
     starts, classes = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
     for own in (np.flatnonzero(classes == x) for x in np.unique(classes)):
-        places = np.arange(max(sizes[own].max(), 1))
+        places = np.arange(sizes[own].max(initial=1))
         yield own, cells.only(np.where(places < sizes[own, None], starts[own, None] + places, -1))
 
 

@@ -33,7 +33,7 @@ class Fit(_Estimates):
 
     converged: bool = True
 
-    def _replace(self, **changes: Any) -> "Fit":  # type: ignore[override]
+    def _replace(self, **changes: Any) -> Fit:  # type: ignore[override]
         changed = super()._replace(**changes)
         changed.converged = self.converged
         return changed

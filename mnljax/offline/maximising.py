@@ -21,7 +21,7 @@ class Choices(NamedTuple):
     offsets: np.ndarray  # [G, n, U], −∞ for a masked outcome
     counts: np.ndarray  # [G, n, U]
 
-    def only(self, problems: np.ndarray) -> "Choices":
+    def only(self, problems: np.ndarray) -> Choices:
         return Choices(*(x[problems] for x in self))
 
     def times(self, matrices: np.ndarray) -> np.ndarray:

@@ -7,11 +7,10 @@ from jax import Array
 
 from mnljax.agents.base import Agent, as_agent, checked_for
 from mnljax.agents.states import after_replay
-from mnljax.kernels.runs import across_runs, handles_runs
-from mnljax.kernels.scan import lean_scan
+from mnljax.agents.wrappers import Wrapper
+from mnljax.backend.loops import lean_scan
 from mnljax.models import FiniteModel, Model, Trajectory
 from mnljax.models.logs import require_model
-from mnljax.planning import Plan
 from mnljax.pytree import Node
 
 
@@ -54,19 +53,10 @@ def _replay(agent: Agent, model: Model, episodes: Trajectory, state: Any) -> Rep
     return Replay(agent.left(model, after_replay(agent.settled(model, state), first)), losses)
 
 
-class WarmStarted(Agent):
+class WarmStarted(Wrapper):
     """An agent whose first state is the one after some logged episodes."""
 
-    agent: Agent
     episodes: Trajectory
-
-    @property
-    def certifies(self) -> bool:
-        return self.agent.certifies
-
-    @property
-    def takes_pieces(self) -> bool:
-        return self.agent.takes_pieces
 
     def __repr__(self) -> str:
         return f"WarmStarted({self.agent!r}, {len(self.episodes.actions)} episodes)"
@@ -77,47 +67,8 @@ class WarmStarted(Agent):
     def init(self, model: Model) -> Any:
         return replay(self.agent, model, self.episodes).state
 
-    @handles_runs
-    def plan(self, key: Array, model: Model, state: Any) -> Plan:
-        return across_runs(self.agent.plan, model.batch_rank)(key, model, state)
-
-    @handles_runs
-    def update(self, model: Model, state: Any, trajectory: Trajectory) -> Any:
-        return across_runs(self.agent.update, model.batch_rank)(model, state, trajectory)
-
-    @handles_runs
-    def diagnose(self, key: Array, model: Model, state: Any, truth: Array) -> dict[str, Array]:
-        return across_runs(self.agent.diagnose, model.batch_rank)(key, model, state, truth)
-
-    def checked_state(self, model: Model, state: Any) -> Any:
-        return self.agent.checked_state(model, state)
-
-    def entered(self, model: Model, state: Any) -> Any:
-        return self.agent.entered(model, state)
-
-    def left(self, model: Model, state: Any) -> Any:
-        return self.agent.left(model, state)
-
-    def estimate(self, model: Model, state: Any) -> Array:
-        return self.agent.estimate(model, state)
-
-    def settled(self, model: Model, state: Any) -> Any:
-        return self.agent.settled(model, state)
-
-    def stored_estimate(self, model: Model, state: Any) -> Array | None:
-        return self.agent.stored_estimate(model, state)
-
     def constants(self, model: Model, episode: Any = 1) -> dict[str, Array]:
         return self.agent.constants(model, episode + len(self.episodes.actions))
-
-    def cap(self, model: Model) -> Array:
-        return self.agent.cap(model)
-
-    def working_size(self, model: Model) -> int:
-        return self.agent.working_size(model)
-
-    def vectorises_alone(self, model: Model) -> bool:
-        return self.agent.vectorises_alone(model)
 
 
 def warm_start(agent: Agent, model: Model, episodes: Trajectory) -> Agent:

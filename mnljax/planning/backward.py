@@ -12,15 +12,15 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mnljax.kernels.axes import add_all, computed_once, dot, extremes, largest, take
+from mnljax.backend.axes import dot, extremes, largest, take
+from mnljax.backend.lanes import with_invariants_hoisted
 from mnljax.models import LogitModel
 from mnljax.planning.plan import Plan, greedy_policy
 from mnljax.pytree import Node
 
 # (one stage of the caller's tables, the outcomes' values [U, N]) -> the value to go [N], or a pair
-# of that and details to keep. As a list of terms, those that read no values stay out of the loop
-# that looks them up, which is not always vectorised.
-Backup = Callable[[Any, Array], Any]
+# of that and details to keep.
+Backup = Callable[..., Any]
 # The least and the greatest Q, each a number or a [T, 1] table.
 Limits = tuple[Any, Any] | None
 
@@ -28,9 +28,7 @@ _SHORT_HORIZON = 32  # up to here, sums of rewards lose too little to be worth a
 
 
 def _no_values(model: LogitModel, tables: Any) -> Array:
-    batches = [leaf.shape[leaf.ndim - model.batch_rank :] for leaf in jax.tree.leaves(tables)]
-    dtype = jnp.result_type(*jax.tree.leaves(tables))
-    return jnp.zeros((model.states, *jnp.broadcast_shapes(*batches)), dtype)
+    return jnp.zeros(model.states, jnp.result_type(*jax.tree.leaves(tables)))
 
 
 def successor_values(values: Array, successors: Any, outcome_rewards: Array | None) -> Array:
@@ -118,17 +116,16 @@ def backward_induction(
     limits: Limits = None,
     prepare: Callable[[Any], Any] | None = None,
     relative: bool = False,
+    with_level: bool = False,
 ) -> Solution:
     """Q = r + backup(prepare(tables), V'), clipped to `limits`, with V = max_a Q.
 
-    `prepare` is the work that does not depend on the values. It runs once if the stages share all
-    its tables, and otherwise stage by stage, so that its results are still in the cache.
+    Work that reads only tables that all stages share is done once.
 
     Say that the backup is `relative` if a constant added to V' adds the same to its result. It then
-    gets V' less its level, which keeps more digits. A model with penalties has no lower limit.
+    gets V' less its level, which keeps more digits, and `with_level` that [1] level as a third
+    argument. A model with penalties has no lower limit.
     """
-    if prepare and all(leaf.shape[-2 - model.batch_rank] == 1 for leaf in jax.tree.leaves(tables)):
-        tables, prepare = prepare(tables), None
     levels, payoffs = _anchor_levels(model), model.payoffs
     if limits is not None:
         floor = jnp.where(payoffs.units.penalised, -jnp.inf, limits[0])
@@ -139,25 +136,25 @@ def backward_induction(
         values, baseline = carry
         rewards, successors, outcome_rewards, own, limits, level = inputs
         if long:
-            common = computed_once(_clipped(jnp.zeros(()), extremes(values, payoffs.safe)))
+            common = _clipped(jnp.zeros(()), extremes(values, payoffs.safe))
             values, baseline = values - common, baseline + common
             limits = jax.tree.map(lambda x: x - baseline, limits)
-            level = None if relative else level + baseline
+            level += baseline
         seen = values if relative else values + level
         outcome_values = successor_values(seen, successors, outcome_rewards)
-        result = backup(prepare(own) if prepare else own, outcome_values)
+        result = backup(prepare(own) if prepare else own, outcome_values, *[level] * with_level)
         to_go, details = result if isinstance(result, tuple) else (result, None)
-        to_go = add_all(map(computed_once, to_go if isinstance(to_go, list) else [to_go]))
         q = rewards + (to_go if relative else to_go - level)
         values = largest(model.by_action(_clipped(q, limits)))
         return (values, baseline), (q, details, baseline)
 
-    rewards = computed_once(payoffs.own / model.reward_scale)
-    following = None if relative else _next_stage(levels)
-    inputs = rewards, model.successors, model.outcome_rewards, tables, limits, following
+    rewards = payoffs.own / model.reward_scale
+    inputs = rewards, model.successors, model.outcome_rewards, tables, limits, _next_stage(levels)
     values = _no_values(model, inputs)
     first = values, values[:1] if long else None
-    _, (q, details, baseline) = model.scan_stages(stage, first, inputs, reverse=True)
+    _, (q, details, baseline) = with_invariants_hoisted(
+        lambda: model.scan_stages(stage, first, inputs, reverse=True)
+    )
     if not long:
         return Solution(q, details, limits, levels, jnp.zeros_like(levels))
     limits = jax.tree.map(lambda x: x - baseline, limits)

@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot, largest
+from mnljax.backend.axes import dot, largest
 from mnljax.kernels.counts import block_sums
 from mnljax.models import LinearGaussianModel, Model
 from mnljax.planning import backward, riccati
@@ -14,7 +14,7 @@ def optimal_plan(model: Model, theta: Array) -> Plan:
     """The best plan if a stored θ is true."""
     if isinstance(model, LinearGaussianModel):
         return riccati.linear_plan(model, theta)
-    return backward.solve(model, computed_once(model.probabilities(theta))).plan(model)
+    return backward.solve(model, model.probabilities(theta)).plan(model)
 
 
 def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
@@ -23,11 +23,11 @@ def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
         regulator = riccati.regulate(model, theta)
         unit = -model.reward_scale
         return regulator.cost / unit, riccati.cost_gradient(model, theta, regulator) / unit
-    probabilities = computed_once(model.probabilities(theta))
+    probabilities = model.probabilities(theta)
     solved = backward.solve(model, probabilities)
     q = solved.relative_q
     policy = greedy_policy(model, q).reshape(q.shape)
     slopes = sensitivity(model, probabilities, solved, policy)
-    by_logit = computed_once(probabilities * (slopes - computed_once(dot(probabilities, slopes))))
+    by_logit = probabilities * (slopes - dot(probabilities, slopes))
     value = dot(model.initial, largest(model.by_action(q[0]))) + solved.level[0, 0]
     return value, block_sums(by_logit, model.features, model.block, theta.shape)

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import largest, total
+from mnljax.backend.axes import largest, total
 from mnljax.models import LogitModel
 from mnljax.pytree import Node
 

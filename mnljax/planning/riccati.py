@@ -6,19 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, dot
-from mnljax.kernels.linalg import (
-    ROUNDING_ULPS,
-    diagonal,
-    identity,
-    inner,
-    inverse_cholesky,
-    matmul,
-    matvec,
-    rounded_up,
-    sandwich,
-    transposed,
-)
+from mnljax.backend.axes import dot
+from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
+from mnljax.kernels.linalg import ROUNDING_ULPS, diagonal, identity, inner, rounded_up, sandwich
 from mnljax.models import LinearGaussianModel
 from mnljax.planning.plan import Plan
 from mnljax.pytree import Node
@@ -69,7 +59,7 @@ def regulate(model: LinearGaussianModel, system: Array, *, refined: bool = False
 
 
 def _symmetric(matrix: Array) -> Array:
-    return computed_once((matrix + transposed(matrix)) / 2)
+    return (matrix + transposed(matrix)) / 2
 
 
 def _gain(drift: Array, control: Array, price: Array, following: Array, refined: bool) -> Array:
@@ -130,6 +120,6 @@ def linear_plan(model: LinearGaussianModel, system: Array) -> Plan:
     form = jax.vmap(sandwich, (None, 0))(transposed(system), regulator.following)
     form = form.at[:, :states, :states].add(model.state_cost)
     form = form.at[:, states:, states:].add(model.action_cost)
-    form = jnp.pad(form, [(0, 0), (0, 1), (0, 1), *[(0, 0)] * model.batch_rank])
+    form = jnp.pad(form, [(0, 0), (0, 1), (0, 1)])
     form = form.at[:, -1, -1].set(jax.lax.cumsum(regulator.noise_costs, reverse=True))
     return Plan(-form, LinearPolicy(regulator.gains, jnp.zeros_like(regulator.cost)))

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.kernels.axes import computed_once, sum_to, total
+from mnljax.backend.axes import sum_to, total
+from mnljax.backend.matrices import long_matvec
 from mnljax.models import FactoredModel, LogitModel
 from mnljax.planning.backward import Solution, successor_values
 
@@ -20,16 +21,14 @@ def sensitivity(model: LogitModel, probabilities: Array, solved: Solution, polic
     """[U, T, N], shaped like the probabilities, for the [H, N] policy that `solved` evaluates."""
     if isinstance(model, FactoredModel):
         return _by_factor(model, probabilities, solved, policy)
-    states = jax.ShapeDtypeStruct((model.states, *policy.shape[2:]), policy.dtype)
+    states = jax.ShapeDtypeStruct((model.states,), policy.dtype)
 
     def advance(stage: Any, weights: Array) -> tuple[Array, Array]:
         successors, probabilities = stage
-        if successors.shape[1] == 1 and weights[0].size == 1:  # the pairs are the innermost axis
-            rows = probabilities.reshape(len(probabilities), -1)
-            flows = jnp.matmul(rows, weights.ravel(), precision="highest")
-            flows = flows.reshape(-1, 1, *weights.shape[1:])
+        if successors.shape[1] == 1:  # all pairs have the same successors
+            flows = long_matvec(probabilities, weights)[:, None]
         else:
-            flows = sum_to(successors.shape[:2] + weights.shape[1:], probabilities, weights[None])
+            flows = probabilities * weights
         scatter = jax.linear_transpose(lambda x: successor_values(x, successors, None), states)
         return scatter(flows)[0], weights
 
@@ -42,10 +41,9 @@ def _forwards(model: LogitModel, policy: Array, advance: Callable, tables: Any) 
 
     def stage(reached: Array, inputs: Any) -> Any:
         policy, tables = inputs
-        return advance(tables, computed_once(jnp.repeat(reached, model.actions, axis=0) * policy))
+        return advance(tables, (jnp.repeat(reached, model.actions, axis=0) * policy))
 
-    first = jnp.broadcast_to(model.initial, (model.states, *policy.shape[2:]))
-    return model.scan_stages(stage, first, (policy, tables))[1]
+    return model.scan_stages(stage, model.initial, (policy, tables))[1]
 
 
 def _by_factor(

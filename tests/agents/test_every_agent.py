@@ -1,17 +1,46 @@
 """What every built-in agent must do."""
 
+from itertools import product
+
+import jax
 import pytest
 
 import mnljax as mj
+from mnljax.backend.target import gpu_form
 from tests.agents.catalogue import EVERY_AGENT
 from tests.oracles.problem import random_problem
 
+KEY = jax.random.key(0)
+FINITE = {
+    "dense": mj.envs.random_mnl(KEY, states=4, actions=3, outcomes=2, dim=2, horizon=3),
+    "blocks": mj.envs.riverswim(3, 4),
+}
+USUAL = {
+    "dense": ["ucrl_mnl_ol", "logit_ucb", "psrl", "ucrl_vtr"],
+    "blocks": ["certified_ucb", "ucrl_mnl", "rrl_mnl", "exp_ucrl", "ucbvi"],
+}
 
+
+@pytest.mark.usually("uniform")
 @pytest.mark.parametrize("name", EVERY_AGENT)
-def test_conforms(name):
+def test_conforms_on_every_kind_of_model(name):
     mj.check_agent(EVERY_AGENT[name]())
 
 
+@pytest.mark.usually(*(f"{name}-{env}" for env in USUAL for name in USUAL[env]))
+@pytest.mark.parametrize(("name", "env"), list(product(EVERY_AGENT, FINITE)))
+def test_conforms_with_a_gpus_form_of_the_sweep(name, env, monkeypatch):
+    """The check compares that sweep with single runs, which keep a CPU's form."""
+
+    def sweep(*arguments, **options):
+        with gpu_form():
+            return mj.sweep(*arguments, **options)
+
+    monkeypatch.setattr("mnljax.conformance.agents.sweep", sweep)
+    mj.check_agent(EVERY_AGENT[name](), FINITE[env])
+
+
+@pytest.mark.usually("ucrl_mnl", "orrl_mnl", "ucrl_vtr")
 @pytest.mark.parametrize(
     "name", ["ucrl_mnl_ll", "ucrl_mnl", "orrl_mnl", "ucrl_vtr", "ucbvi", "psrl"]
 )

@@ -20,6 +20,7 @@ def thetas(agent, env, state, count):
     return np.asarray(draw(jax.random.split(KEY, count), env.model, state), float)
 
 
+@pytest.mark.usually("family", "linear")
 @pytest.mark.parametrize(
     "case", [cases.family, TWO_FACTORS, cases.linear, partial(cases.mnl, d=2, H=2, extras=True)]
 )
@@ -67,6 +68,7 @@ def distance(draws, posterior):
     return max(stats.kstest(x, law).statistic for x, law in zip(draws.T, laws, strict=True))
 
 
+@pytest.mark.usually("successes1-failures1-True")
 @pytest.mark.parametrize(
     ("successes", "failures", "laplace_is_wrong"),
     [((12, 9), (8, 11), False), ((80, 0), (0, 3), True)],
@@ -92,6 +94,7 @@ def test_gaussian_draws_are_exactly_the_posterior(penalty):
     np.testing.assert_allclose(whitened.T @ whitened / len(draws), np.eye(6), atol=0.04)
 
 
+@pytest.mark.usually("exp_psrl")
 @pytest.mark.parametrize("factory", [mj.agents.exp_ucrl, mj.agents.exp_psrl])
 def test_one_sweep_learns_every_kind_of_model(factory):
     envs = {
@@ -145,6 +148,7 @@ def test_the_chain_mixes_under_a_very_weak_prior():
     assert (centred * gradients).sum(1).mean() == pytest.approx(30, rel=0.12)
 
 
+@pytest.mark.usually("linear")
 @pytest.mark.parametrize("case", [partial(cases.family, blocks=True, q=4, d=5), cases.linear])
 def test_a_full_penalty_conforms(case):
     env = case()[0]
@@ -192,6 +196,7 @@ def test_bad_options_are_refused(options, message):
         mj.run(KEY, mj.envs.laplacian(), mj.agents.exp_psrl(**options), 1)
 
 
+@pytest.mark.usually("exp_psrl")
 @pytest.mark.parametrize(
     "factory", [partial(mj.agents.exp_ucrl, evaluations=6), mj.agents.exp_psrl]
 )

@@ -21,6 +21,13 @@ CASES = {
 }
 
 
+@pytest.mark.usually(
+    "family in blocks",
+    "factored, diagonal penalty",
+    "MNL by stage, full penalty",
+    "linear",
+    "linear, full penalty",
+)
 @pytest.mark.parametrize("name", CASES)
 def test_estimate_minimises_the_loss_and_the_set_is_its_sublevel_set(name):
     (case, kind), rng = CASES[name], np.random.default_rng(0)
@@ -73,6 +80,7 @@ def test_determinant_bounds_the_integral_that_defines_c(case, slack):
     assert -1e-3 < agent.confidence_radius(env.model, state) - rest - log_c < slack
 
 
+@pytest.mark.usually("case1")
 @pytest.mark.parametrize("case", [partial(cases.mnl, d=2, shared=True), partial(cases.linear, m=1)])
 def test_the_set_covers_at_all_times_and_a_much_smaller_one_does_not(case):
     env = case()[0]

@@ -11,6 +11,7 @@ from tests.oracles.problem import SHAPES, Problem, random_problem
 KEY = jax.random.key(0)
 
 
+@pytest.mark.usually("blocks, shared, tight", "everything by stage")
 @pytest.mark.parametrize("shape", [name for name in SHAPES if name not in ("tight ball", "shared")])
 def test_ucrl_mnl_and_its_mle_match_scipy(shape):
     problem, constants = random_problem(**SHAPES[shape]), {"radius": 0.05, "regularization": 0.2}
@@ -40,6 +41,7 @@ SETS = {
 }
 
 
+@pytest.mark.usually("blocks, ragged")
 @pytest.mark.parametrize("case", SETS)
 def test_equation_6_matches_brute_force_at_feasible_points(case):
     shape, radius, ridge = SETS[case]

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mnljax as mj
-from mnljax.agents.tuned import TUNED
+from mnljax.agents.presets.tuned import TUNED
 from tests.agents.replay import replay
 from tests.oracles import own
 from tests.oracles.problem import SHAPES, random_problem

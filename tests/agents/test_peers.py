@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import mnljax as mj
-from mnljax.kernels.dirichlet import dirichlet
+from mnljax.solvers.dirichlet import dirichlet
 from tests.agents.replay import replay
 from tests.oracles import peers
 from tests.oracles.likelihood import ImplicitLearner
@@ -31,6 +31,7 @@ def test_ucrl_mnl_plus():
     assert (oracle.q() > problem.H).any()
 
 
+@pytest.mark.usually("blocks, shared, tight")
 @shapes
 def test_implicit_mirror_descent(shape):
     problem, parts = random_problem(**SHAPES[shape]), mj.agents
@@ -52,6 +53,9 @@ RANDOMISED = {
 }
 
 
+@pytest.mark.usually(
+    "rrl_mnl-ragged", "orrl_mnl-blocks, shared, tight", "orrl_mnl-everything by stage"
+)
 @shapes
 @pytest.mark.parametrize("name", RANDOMISED)
 def test_randomised_agents_with_the_same_noise(name, shape):
@@ -71,6 +75,12 @@ def test_randomised_agents_with_the_same_noise(name, shape):
     assert_allclose(covariance, np.eye(len(covariance)), atol=0.05)
 
 
+@pytest.mark.usually(
+    "hoeffding-0.1-ragged",
+    "bernstein-0.4-everything by stage",
+    "hoeffding-None-everything by stage",
+    "bernstein-None-blocks, shared, tight",
+)
 @shapes
 @pytest.mark.parametrize(
     ("bonus", "radius"),
@@ -100,6 +110,7 @@ def test_ucbvi_with_the_papers_bonus_once_it_is_under_the_cap(bonus):
     assert_allclose(agent.plan(KEY, env.model, state).q, oracle.q(), atol=1e-4)
 
 
+@pytest.mark.usually("0.3-ragged", "0.3-blocks, shared, tight", "None-everything by stage")
 @shapes
 @pytest.mark.parametrize("radius", [0.3, None])
 def test_ucrl_vtr(shape, radius):
@@ -108,6 +119,7 @@ def test_ucrl_vtr(shape, radius):
     assert_same_plans(problem, agent, peers.VtrLearner(problem, **constants))
 
 
+@pytest.mark.usually("ragged")
 @shapes
 def test_psrl_plans_in_a_draw_from_the_posterior(shape):
     problem = random_problem(**SHAPES[shape])
@@ -132,8 +144,8 @@ def test_psrl_plans_in_a_draw_from_the_posterior(shape):
 @pytest.mark.parametrize("concentration", [(0.3, 0.5), (1, 1), (4, 0.9), (3e5, 1e6)])
 def test_dirichlet_marginals_are_beta(concentration):
     keys = jax.random.split(KEY, 50_000)
-    weights = np.array([*concentration, 5.0])[:, None] * np.ones(len(keys))
-    draws = jax.jit(dirichlet)(keys, weights, np.array([[True], [True], [False]]))
+    draw = jax.vmap(dirichlet, (0, None, None), -1)
+    draws = jax.jit(draw)(keys, np.array([*concentration, 5.0]), np.array([True, True, False]))
     assert not draws[2].any()
     assert stats.kstest(draws[0], stats.beta(*concentration).cdf).pvalue > 0.001
 

@@ -44,6 +44,7 @@ def test_new_prices_keep_the_estimate_and_its_uncertainty():
     assert_allclose(agent.estimate(NEW.model, carried.state), OLD.theta, rtol=0.2)
 
 
+@pytest.mark.usually("True")
 @pytest.mark.parametrize("dense_first", [False, True])
 def test_features_may_gain_or_lose_their_blocks(dense_first):
     blocks = Written.of(mj.envs.decoy_chain(KEY, states=3, actions=2, horizon=4))
@@ -58,6 +59,7 @@ def test_features_may_gain_or_lose_their_blocks(dense_first):
     assert_allclose(*(agent.estimate(old.model, x) for x in ends), atol=1e-3)
 
 
+@pytest.mark.usually("ucrl_mnl", "certified_ucb")
 @pytest.mark.parametrize("name", ["ucrl_mnl", "certified_ucb", "exp_psrl"])
 def test_counts_are_refused_under_other_features_and_kept_under_other_rewards(name):
     agent, sale = getattr(mj.agents, name)(), shop(10, 15, 20, swayed_by=(20, 35, 50))

@@ -12,6 +12,9 @@ KEY = jax.random.key(0)
 CONSTANTS = {"radius": 0.1, "step_size": 1.7, "regularization": 0.8}
 
 
+@pytest.mark.usually(
+    "dense", "tight ball", "ragged", "blocks, shared, tight", "everything by stage", "ones"
+)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_q_values_match_algorithm_2(shape):
     problem = random_problem(**SHAPES[shape])

@@ -118,7 +118,7 @@ def test_labels_stay_text_in_every_table():
 
 @pytest.mark.parametrize("shape", [(2, 3, 30), (1, 1, 1)])
 def test_a_report_survives_hostile_labels_failures_and_no_regret(shape):
-    names = [*mj.grid(HOSTILE[1], dict, **{"a/b": HOSTILE[:2]}), HOSTILE[2], "_none"]
+    names = [*mj.grid(HOSTILE[1], dict, **{"a:b": HOSTILE[:2]}), HOSTILE[2], "_none"]
     regret = np.random.default_rng(0).random((4, *shape))
     regret[2, 0, -1, -1], regret[3] = np.inf, 0
     results = with_grid(regret, names).assign_attrs(title=HOSTILE[1])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import mnljax as mj
-from mnljax.envs.blocks import find_blocks
+from mnljax.envs.importers.blocks import find_blocks
 from tests.oracles.problem import random_problem
 
 GOOD = random_problem(extras=True).arguments | {"mask": np.ones((4, 3, 3), bool)}

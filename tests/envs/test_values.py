@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mnljax as mj
-from mnljax.kernels.axes import sample
+from mnljax.backend.axes import sample
 from tests.oracles.problem import SHAPES, Problem, random_problem
 
 

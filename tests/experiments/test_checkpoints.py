@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import mnljax as mj
-from mnljax.experiments import storage
+from mnljax import storage
 from mnljax.experiments.progress import Progress
 from tests.experiments.small import (
     AGENTS,

@@ -204,6 +204,7 @@ def test_a_suite_is_several_problems_and_one_shape_is_one_program(load, compilat
     assert sum("advance" in event["fun_name"] for event in compilations) == 1
 
 
+@pytest.mark.usually("custom")
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_examples_run(path):
     results = mj.run_experiment(mj.load_experiment(path, seeds=2, episodes=8))

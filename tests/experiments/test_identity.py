@@ -11,7 +11,7 @@ import xarray as xr
 from flax import struct
 
 import mnljax as mj
-from mnljax.experiments import identity
+from mnljax.backend import identity
 from mnljax.experiments.catalogue import AGENTS
 from tests.experiments.small import ENVS, Wanderer, sweep
 

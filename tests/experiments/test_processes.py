@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import mnljax as mj
+from mnljax.backend import devices
 
 EXPERIMENT = """
 seeds = 12
@@ -73,7 +74,7 @@ def wait_for_a_save(folder, process):
 
 
 pytestmark = pytest.mark.skipif(
-    sys.platform == "win32" or mj.experiments.layout.local_devices()[0].platform != "cpu",
+    sys.platform == "win32" or devices.local_devices()[0].platform != "cpu",
     reason="these send POSIX signals and compare runs on the CPU",
 )
 

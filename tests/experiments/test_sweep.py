@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mnljax as mj
 from mnljax import tiling
+from mnljax.backend import devices
 from mnljax.experiments import layout, recording, schedule
 from mnljax.experiments.catalogue import AGENTS
 from mnljax.experiments.programs import Programs
@@ -50,6 +51,7 @@ def assert_matches_run(results, envs, agent):
         assert_allclose(results["regret"][0, position, seed], alone, atol=1e-5)
 
 
+@pytest.mark.usually("everything by stage")
 @pytest.mark.parametrize("shape", list(SHAPES)[2:])
 def test_tiles_of_mixed_instances_match_single_runs(shape):
     envs = [instance(0, **SHAPES[shape]), instance(1, **SHAPES[shape])]
@@ -201,7 +203,7 @@ def radii(count):
 )
 @pytest.mark.parametrize("shards", [1, 3])
 def test_every_run_is_in_exactly_one_tile(device, sizes, shards):
-    asked = [instance()] * sizes[1], radii(sizes[0]), sizes[2], layout.workers([device])
+    asked = [instance()] * sizes[1], radii(sizes[0]), sizes[2], devices.workers([device])
     found = [tile for n in range(shards) for tile in plan(*asked, n, shards)]
     runs = [run for tile in found for run in zip(*tile.runs, strict=True)]
     assert sorted(runs) == list(np.ndindex(sizes))
@@ -212,7 +214,7 @@ def test_every_run_is_in_exactly_one_tile(device, sizes, shards):
 
 @pytest.mark.parametrize(("settings", "seeds"), [(1, 8), (1, 17), (1, 40), (1, 1000), (16, 1)])
 def test_runs_share_one_copy_of_their_instance(settings, seeds):
-    found = plan([instance()] * 50, radii(settings), seeds, layout.workers(jax.devices("cpu")))
+    found = plan([instance()] * 50, radii(settings), seeds, devices.workers(jax.devices("cpu")))
     assert all(len(tile.sources) == 1 for tile in found)
 
 
@@ -228,13 +230,18 @@ def test_a_gpu_takes_far_wider_tiles():
         assert len(plan(mj.envs.random_mnl(KEY), AGENT, 100_000, [GPU] * cards)) == cards
 
 
+@pytest.mark.usually(
+    "40-ucrl_mnl_ol", "40-exp_psrl", "40-certified_ucb", "3-logit_ucb", "3-rrl_mnl"
+)
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("dim", [3, 40])
 def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):
     env = mj.envs.random_mnl(KEY, states=3, actions=2, outcomes=3, dim=dim, horizon=2)
     experiment = mj.Experiment(env, AGENTS[name](), 1, 1)
     # As in a grid, each run has its own value of some settings: every other one.
-    form = layout.Form.of(4096, True, range(dim % 2, len(jax.tree.leaves(experiment.settings)), 2))
+    form = layout.Form.of(
+        4096, True, range(dim % 2, len(jax.tree.leaves(experiment.settings)), 2), True
+    )
     jaxpr = Programs(experiment, fresh=False).of_tile(0, 0, form).advance.jaxpr
     traced = jax.jit(jaxpr_as_fun(jaxpr)).trace(*jaxpr.in_avals)
     program = traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -10,9 +10,9 @@ import xarray as xr
 from typer.testing import CliRunner
 
 import mnljax as mj
-from mnljax import cli
+from mnljax import cli, storage
 from mnljax.analysis import report
-from mnljax.experiments import storage, unfinished
+from mnljax.experiments import unfinished
 
 DATA = Path(__file__).parents[1] / "data"
 CHECKPOINTS = "mnljax-checkpoints"

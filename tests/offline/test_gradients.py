@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import mnljax as mj
-from mnljax.kernels import scan
+from mnljax.backend import loops as scan
 from tests.offline.logs import played
 from tests.oracles.online import OnlineLearner
 from tests.oracles.problem import SHAPES, random_problem

@@ -33,7 +33,7 @@ def padded(problem):
 
 
 @pytest.mark.parametrize("name", [x for x in EVERY_AGENT if x not in ("greedy", "uniform")])
-def test_defaults_learn_as_well_after_every_rewriting(name):
+def test_defaults_learn_as_well_after_every_rewriting(name, as_users_compile):
     """One tile of instances, which also covers runs that each have their own tables."""
     problems = [padded(chain()), *(written.rewritten(chain(), REWRITINGS, seed) for seed in (0, 1))]
     seeds, episodes = (
@@ -49,6 +49,7 @@ def test_defaults_learn_as_well_after_every_rewriting(name):
     assert typical.max() < 1.5 * typical.min()
 
 
+@pytest.mark.usually("logit_ucb", "ucrl_mnl_ol", "ucrl_mnl", "ucrl_vtr", "greedy")
 @pytest.mark.parametrize(
     "name", ["logit_ucb", "ucrl_mnl_ol", "ucrl_mnl", "ucrl_mnl_ll", "ucrl_vtr", "greedy"]
 )
@@ -97,6 +98,7 @@ def test_a_coordinate_that_all_of_a_pairs_outcomes_share():
     assert_allclose(*(mj.run(KEY, env, agent, 40).regret for env in envs), atol=1e-5)
 
 
+@pytest.mark.usually("logit_ucb")
 @pytest.mark.parametrize("name", ["logit_ucb", "ucrl_mnl_ol"])
 def test_correlated_and_heavy_tailed_features_leave_no_run_stuck(name):
     envs = [written.awkward(seed, kind).env() for kind in written.AWKWARD for seed in range(4)]

@@ -1,0 +1,1 @@
+"""Agents that ignore the features."""

@@ -1,0 +1,179 @@
+"""Baselines that count each pair's outcomes and ignore the features.
+
+They know what the other agents know: the rewards, and which outcomes exist. So a pair with one
+outcome needs no data, and stages that share their probabilities share their counts.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax import planning
+from mnljax.agents.settings import Setting, is_standard, radius_constants, resolve
+from mnljax.agents.states import Resumable, Stamped, checked_update, with_carried_state
+from mnljax.backend.axes import dot, total
+from mnljax.kernels.linalg import safe_sqrt
+from mnljax.models import FiniteModel, LogitModel, Trajectory
+from mnljax.pytree import Node
+from mnljax.solvers.dirichlet import dirichlet
+
+
+class PosteriorSampling(Resumable):
+    """Plans in one draw from a Dirichlet posterior. The state is the [U, T, N] counts."""
+
+    concentration: Setting  # the prior's weight on each outcome
+
+    models: ClassVar = (LogitModel,)
+    reads_features: ClassVar = False
+
+    def first_state(self, model: LogitModel) -> Array:
+        return model.no_counts()
+
+    def draw(self, key: Array, model: LogitModel, counts: Array) -> Array:
+        """[U, T, N] outcome probabilities."""
+        return dirichlet(key, counts + resolve(self.concentration, model), model.mask)
+
+    @with_carried_state
+    def plan(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
+        model = model.in_units()
+        return planning.solve(model, self.draw(key, model, state)).plan(model)
+
+    @checked_update
+    def update(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
+        return model.counted(state, trajectory)
+
+    def log_determinants(self, model: LogitModel, state: Array) -> Array:
+        return _log_determinants(state)
+
+    def constants(self, model: LogitModel, episode: Array | int = 1) -> dict[str, Array]:
+        return {"concentration": resolve(self.concentration, model)}
+
+    def working_size(self, model: LogitModel) -> int:
+        return 12 * math.prod(model.count_shape)
+
+
+class AzarRadius(Node):
+    """7L for Hoeffding's bonus and √(8L) for Bernstein's, with L = log(5SAT/δ).
+
+    The paper's T is the number of steps in the whole run. Here it is kH, the steps so far.
+    """
+
+    delta: Any
+    bernstein: bool = struct.field(pytree_node=False)
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        steps = jnp.asarray(episode, float) * model.horizon
+        log_term = jnp.log(5.0 * model.states * model.actions * steps / self.delta)
+        return jnp.sqrt(8 * log_term) if self.bernstein else 7 * log_term
+
+
+class CountsAndValues(Stamped):
+    counts: Array  # [U, T, N]
+    episodes: Array
+    solution: planning.Solution  # for the next episode
+
+
+class OptimisticValueIteration(Resumable):
+    """Empirical frequencies plus a bonus that shrinks with the visits n. An untried pair has Q = H.
+
+    Hoeffding's bonus is βH/√n. Bernstein's is β·√(Var V/n) + (7/12)·β²H/n. With `as_proved`, Q
+    never rises between episodes and Bernstein's bonus gains the paper's third term, H·√(8/n).
+    """
+
+    radius: Setting
+    bernstein: bool = struct.field(pytree_node=False)
+    as_proved: bool = struct.field(pytree_node=False)
+
+    models: ClassVar = (FiniteModel,)
+    reads_features: ClassVar = False
+
+    def first_state(self, model: FiniteModel) -> CountsAndValues:
+        return self._solved(model, model.no_counts(), jnp.int32(0), None)
+
+    def replanned(self, model: FiniteModel, state: CountsAndValues) -> CountsAndValues:
+        return self._solved(model, state.counts, state.episodes, None)
+
+    @with_carried_state
+    def plan(self, key: Array, model: FiniteModel, state: CountsAndValues) -> planning.Plan:
+        return state.solution.plan(model.in_units(self.standard_units))
+
+    @checked_update
+    def update(
+        self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
+    ) -> CountsAndValues:
+        state = self.learnt(model, state, trajectory)
+        return self._solved(model, state.counts, state.episodes, state.solution)
+
+    @checked_update
+    def learnt(
+        self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
+    ) -> CountsAndValues:
+        counts = model.counted(state.counts, trajectory)
+        return state.replace(counts=counts, episodes=state.episodes + 1)
+
+    def log_determinants(self, model: FiniteModel, state: CountsAndValues) -> Array:
+        return _log_determinants(state.counts)
+
+    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
+        return radius_constants(self.radius, model, episode)
+
+    @with_carried_state
+    def diagnose(
+        self, key: Array, model: FiniteModel, state: Any, truth: Array
+    ) -> dict[str, Array]:
+        frequencies = _frequencies(model, state.counts)
+        return {
+            "bonus": state.solution.mean_bonus(model.in_units(self.standard_units), frequencies)
+        }
+
+    def working_size(self, model: FiniteModel) -> int:
+        return 3 * math.prod(model.count_shape) + 2 * model.horizon * model.states * model.actions
+
+    @property
+    def standard_units(self) -> Any:
+        return is_standard(self.radius)
+
+    def _solved(
+        self, model: FiniteModel, counts: Array, episodes: Array, last: planning.Solution | None
+    ) -> CountsAndValues:
+        model = model.in_units(self.standard_units)
+        radius, horizon = resolve(self.radius, model, episodes + 1), model.horizon
+        visits = total(counts)
+        rate = jnp.where(model.uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
+        if self.bernstein:
+            fixed = 7 / 12 * radius**2 * horizon * rate
+            fixed += self.as_proved * horizon * jnp.sqrt(8 * rate)
+        else:
+            fixed = radius * horizon * jnp.sqrt(rate)
+        fixed = jnp.where(model.uncertain & (visits == 0), horizon, fixed)
+
+        def backup(stage: Any, values: Array) -> Array:
+            frequencies, fixed, rate, ceiling = stage
+            mean = dot(frequencies, values)
+            to_go = mean + fixed
+            if self.bernstein:
+                to_go += radius * safe_sqrt(rate * dot(frequencies, jnp.square(values - mean)))
+            return to_go if ceiling is None else jnp.minimum(to_go, ceiling)
+
+        ceiling = None
+        if self.as_proved and last is not None:
+            ceiling = jnp.where(model.rewards > -jnp.inf, last.q - model.rewards, horizon)
+        tables = _frequencies(model, counts), fixed, rate, ceiling
+        solution = planning.backward_induction(
+            model, backup, tables, limits=(0, horizon), relative=not self.as_proved
+        )
+        return CountsAndValues(counts, episodes, solution)
+
+
+def _log_determinants(counts: Array) -> Array:
+    """[T], of the Gram matrix I + Σxxᵀ of one-hot features x of the pairs."""
+    return jnp.log1p(total(counts)).sum(axis=-1)
+
+
+def _frequencies(model: FiniteModel, counts: Array) -> Array:
+    """[U, T, N] empirical probabilities; even over the outcomes of an untried pair."""
+    weights = jnp.where(total(counts) > 0, counts, model.mask).astype(float)
+    return weights / total(weights)

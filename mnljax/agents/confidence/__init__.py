@@ -1,0 +1,1 @@
+"""From an estimator's state to a set that should hold θ."""

@@ -1,0 +1,1 @@
+"""From trajectories to an estimate of θ."""

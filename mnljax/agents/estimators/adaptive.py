@@ -1,0 +1,98 @@
+"""The estimator of `logit_ucb`: a Kalman filter that finds the scale of its own prior."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.agents.estimators.online import LaplaceFilter, OnlineEstimate
+from mnljax.agents.settings import resolve
+from mnljax.backend.axes import dot, take, total
+from mnljax.backend.matrices import inverse_cholesky, matmul, matvec
+from mnljax.kernels.likelihood import covariance, indicator, mean_feature
+from mnljax.kernels.linalg import (
+    block_dot,
+    compensated_add,
+    diagonal,
+    inner,
+    solve,
+    squared_norm,
+    whiten,
+)
+from mnljax.kernels.omd import Iterate, Observation, accumulate, projected_step
+from mnljax.models import FiniteModel, Trajectory
+from mnljax.models.trajectory import takes_pieces
+from mnljax.pytree import Node
+
+# Tuned: the logit variance up to which a step is not tempered, and how many determined directions
+# of θ the prior's present scale counts for.
+_PLAIN_VARIANCE, _SCALE_WEIGHT = 2, 2
+_SURPRISING = 0.1  # tuned: an outcome's probability, as a share of an even one
+_MOST_WIDENING = 1.2  # of the prior's variance in an episode, since θ follows it to first order
+_LEAST_PRECISION = 1e-6  # any less would drown in the rounding of the Hessian
+
+
+class AdaptiveFilter(LaplaceFilter):
+    """`LaplaceFilter` with three approximations, for logits that are far from the prior's scale.
+
+    - Each episode the prior widens if the estimate is larger than it predicts, by MacKay's rule.
+    - A logit that is very uncertain is shrunk before the step, as it would be on average over θ.
+      Otherwise one observation would pin it near 0.
+    - An outcome that is still a surprise after its step adds little to 𝓗, since the Hessian was
+      then taken far from the truth.
+    """
+
+    adapts: Any = 1.0  # 0 turns them off
+
+    @takes_pieces
+    def update(
+        self, model: FiniteModel, state: OnlineEstimate, trajectory: Trajectory
+    ) -> OnlineEstimate:
+        whitener = inverse_cholesky(state.iterate.hessian)
+        state = self._widened(state, whitener)
+        seen = self._tempered(model.observe(trajectory), state.theta, whitener)
+        return self.learnt(model, state, seen)
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        step_size = resolve(self.step_size, model)
+        curvature = step_size * seen.hessian(iterate.theta)
+        iterate = projected_step(iterate, seen, curvature, step_size, None)
+        p = seen.probabilities(iterate.theta)
+        chance = dot(indicator(seen.outcome, p), p) * total((seen.offsets > -jnp.inf).astype(float))
+        trust = jnp.where(self.adapts > 0, jnp.minimum(chance / _SURPRISING, 1), 1)
+        return accumulate(iterate, seen, trust * covariance(p, seen.features))
+
+    def _widened(self, state: Any, whitener: Array) -> OnlineEstimate:
+        iterate, prior = state.iterate, state.prior
+        pull = matvec(prior, iterate.theta)
+        size = total(block_dot(iterate.theta, pull))
+        determined = total(total(len(pull) - inner(matmul(whitener, prior), whitener, 2)))
+        ratio = jnp.minimum((_SCALE_WEIGHT + size) / (_SCALE_WEIGHT + determined), _MOST_WIDENING)
+        room = diagonal(prior).max(axis=(0, 1, 2)) > _LEAST_PRECISION
+        ratio = jnp.where((self.adapts > 0) & room & (ratio > 1), ratio, 1)
+        wider = prior / ratio
+        hessian, lost = compensated_add(iterate.hessian, iterate.hessian_lost, wider - prior)
+        theta = iterate.theta + (1 - 1 / ratio) * solve(whitener, pull)
+        iterate = iterate._replace(theta=theta, hessian=hessian, hessian_lost=lost)
+        return state.replace(iterate=iterate, prior=wider)
+
+    def _tempered(self, seen: Observation, theta: Array, whitener: Array) -> Observation:
+        p, exists = seen.probabilities(theta), seen.offsets > -jnp.inf
+        features = seen.features - mean_feature(p, seen.features)
+        offsets = jnp.where(exists, seen.offsets, 0)
+        variances = squared_norm(whiten(take(whitener, seen.block, 2), features))
+        excess = self.adapts * jnp.maximum(variances - _PLAIN_VARIANCE, 0)
+        share = 1 / jnp.sqrt(1 + jnp.pi / 8 * excess)
+        offsets = jnp.where(exists, share * (offsets - dot(p, offsets)), -jnp.inf)
+        return seen._replace(features=(share[:, None] * features), offsets=offsets)
+
+
+class StandardisedPrior(Node):
+    """The prior under which a typical pair's centred logits have this standard deviation."""
+
+    logit_scale: Any
+
+    standard: ClassVar = 1
+
+    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+        return 1 / self.logit_scale**2

@@ -1,0 +1,162 @@
+"""Estimators whose cost per episode is constant."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax.agents.parts import Estimator
+from mnljax.agents.settings import Setting, is_standard, prior_shape, resolve
+from mnljax.agents.states import Stamped
+from mnljax.backend.matrices import matvec, transposed
+from mnljax.kernels.linalg import sandwich
+from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
+from mnljax.models import FiniteModel, Trajectory
+from mnljax.models.basis import Basis
+from mnljax.models.trajectory import takes_pieces
+from mnljax.pytree import Node
+
+_NO_PRECISION = 1e-12
+
+
+class OnlineEstimate(Stamped):
+    """`agent.estimate(model, state)` gives the estimate in the user's order and units."""
+
+    iterate: Iterate  # its last axis is T, one estimate per stage or one for all
+    episodes: Array  # how many have been seen
+    prior: Array | None = None  # [b, b, G, 1], the prior's precision, in a `LaplaceFilter`
+    # Whether the iterate's matrix sums φφᵀ and not Hessians, so that no agent mistakes it.
+    is_gram: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def theta(self) -> Array:
+        """[b, G, T]"""
+        return self.iterate.theta
+
+    def moved(self, change: Array, inverse: Array) -> Self:
+        return self._mapped(lambda x: matvec(change, x), lambda x: sandwich(transposed(inverse), x))
+
+    def as_one_block(self, basis: Basis) -> Self:
+        dense = jax.vmap(basis.dense, -1, -1)
+        return self._mapped(lambda x: basis.in_order(x)[:, None], lambda x: dense(x)[:, :, None])
+
+    def _mapped(self, vector: Any, matrix: Any) -> Self:
+        theta, hessian, theta_lost, hessian_lost = self.iterate
+        iterate = Iterate(vector(theta), matrix(hessian), vector(theta_lost), matrix(hessian_lost))
+        return self.replace(iterate=iterate, prior=jax.tree.map(matrix, self.prior))
+
+
+class OnlineEstimator(Node, Estimator):
+    """Starts from θ = 0 and the matrix λI, and takes one `step` for each transition."""
+
+    step_size: Setting  # η
+    regularization: Setting  # λ
+
+    @property
+    def centres_features(self) -> Any:
+        return is_standard(self.regularization)
+
+    def information(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+    def precision(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        """Steps of η/k·I⁻¹ leave a variance of η²/(2η − 1) times the MLE's, or none finite."""
+        step = resolve(self.step_size, model)
+        return state.iterate.hessian * jnp.maximum(2 * step - 1, _NO_PRECISION) / step**2
+
+    def init(self, model: FiniteModel) -> OnlineEstimate:
+        theta = jnp.zeros(model.parameter_shape)
+        ridge = resolve(self.regularization, model) * prior_shape(self.regularization, model)
+        return OnlineEstimate(Iterate.at(theta, ridge + jnp.zeros_like(theta)), jnp.int32(0))
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        raise NotImplementedError
+
+    @takes_pieces
+    def update(
+        self, model: FiniteModel, state: OnlineEstimate, trajectory: Trajectory
+    ) -> OnlineEstimate:
+        return self.learnt(model, state, model.observe(trajectory))
+
+    def learnt(
+        self, model: FiniteModel, state: OnlineEstimate, seen: Observation
+    ) -> OnlineEstimate:
+        """The state after an episode's H transitions."""
+        if not model.shared:
+            iterate = self.step(model, state.iterate, seen)
+            return state.replace(iterate=iterate, episodes=state.episodes + 1)
+
+        # One parameter takes the episode's H steps in order, each as a batch of one stage.
+        steps = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0)[..., None], seen)
+        iterate, _ = jax.lax.scan(
+            lambda iterate, one: (self.step(model, iterate, one), None), state.iterate, steps
+        )
+        return state.replace(iterate=iterate, episodes=state.episodes + 1)
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        return {
+            "step_size": resolve(self.step_size, model),
+            "regularization": resolve(self.regularization, model),
+        }
+
+
+class OnlineMirrorDescent(OnlineEstimator):
+    """Mirror descent on a second-order model of each loss (Li et al. 2024, Eq. 9)."""
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return mirror_step(iterate, seen, resolve(self.step_size, model), model.ball)
+
+    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+
+class LaplaceFilter(OnlineEstimator):
+    """Mirror descent with no ball. At η = 1 it is the extended Kalman filter for θ ~ N(0, 1/λ)."""
+
+    def init(self, model: FiniteModel) -> OnlineEstimate:
+        first = super().init(model)
+        return first.replace(prior=first.iterate.hessian[..., :1])
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return mirror_step(iterate, seen, resolve(self.step_size, model), None)
+
+    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        scale = getattr(self.regularization, "logit_scale", None)
+        return super().constants(model, episode) | ({} if scale is None else {"logit_scale": scale})
+
+
+class ImplicitMirrorDescent(OnlineEstimator):
+    """Mirror descent on each loss itself (Li et al. 2024, Eq. 8)."""
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        return implicit_step(iterate, seen, resolve(self.step_size, model), model.ball)
+
+    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+
+class OnlineNewton(OnlineEstimator):
+    """The online Newton step of RRL-MNL (Cho et al. 2024), in a Gram matrix weighted by κ/2."""
+
+    kappa: Setting
+
+    def init(self, model: FiniteModel) -> OnlineEstimate:
+        return super().init(model).replace(is_gram=True)
+
+    def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
+        kappa, step_size = resolve(self.kappa, model), resolve(self.step_size, model)
+        return online_newton_step(iterate, seen, kappa, step_size, model.ball)
+
+    def precision(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        raise ValueError("the online Newton step keeps no Hessian, so it has no standard errors")
+
+    def gram(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        return state.iterate.hessian
+
+    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
+        return super().constants(model, episode) | {"kappa": resolve(self.kappa, model)}

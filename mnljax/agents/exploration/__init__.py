@@ -1,0 +1,1 @@
+"""From a confidence set to Q-values."""

@@ -1,0 +1,42 @@
+"""The rule of `certified_ucb`, and its bound on regret."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax import planning
+from mnljax.agents.confidence.intervals import IntervalConfidence, IntervalRegion
+from mnljax.agents.parts import Rule
+from mnljax.backend.axes import dot, largest
+from mnljax.kernels.intervals import Intervals
+from mnljax.models import FiniteModel
+from mnljax.pytree import Node
+
+
+class IntervalOptimism(Node, Rule):
+    """Q = r + the largest mean of the next values that the intervals allow."""
+
+    fits: ClassVar = (IntervalConfidence,)
+
+    def solve(self, key: Array, model: FiniteModel, region: IntervalRegion) -> planning.Solution:
+        return planning.backward_induction(
+            model, Intervals.best, region.intervals.widened(), relative=True
+        )
+
+    def certificate(
+        self, model: FiniteModel, region: IntervalRegion, solution: planning.Solution, policy: Array
+    ) -> Array:
+        """The most that any policy may earn, less the least that this one may, in user units."""
+        q, payoffs = solution.relative_q, model.payoffs
+        most = dot(model.initial, largest(model.by_action(q[0]))) + solution.baseline[0, 0]
+        rewards, policy = payoffs.own / model.reward_scale, policy.reshape(q.shape)
+        intervals = region.intervals.widened()
+        least = planning.evaluate(
+            model, intervals, rewards, policy, model.outcome_rewards, Intervals.worst
+        )
+        sensible = jnp.abs(payoffs.standard.origin).max(axis=(0, 1)) + payoffs.standard.span
+        size = jnp.abs(most) + jnp.abs(least) + model.horizon * sensible / model.reward_scale
+        rounding = 8 * jnp.finfo(most.dtype).eps * model.horizon * size
+        gap = (most - least + rounding) * model.reward_scale
+        return jnp.where(region.refuted, model.horizon * payoffs.units.span, gap)

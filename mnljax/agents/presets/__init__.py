@@ -1,0 +1,1 @@
+"""Named agents: each is a choice of parts and of constants."""

@@ -1,0 +1,42 @@
+"""The constants of Exp-UCRL and Exp-PSRL: the user's, else the paper's or the tuned ones."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from mnljax import validation
+from mnljax.agents.estimators.penalised import Penalty
+from mnljax.agents.exploration.warm_up import WarmUp
+from mnljax.agents.exponential import MixtureRadius
+from mnljax.agents.presets.tuned import TUNED, Choices
+from mnljax.agents.settings import Constant
+from mnljax.models import family
+
+
+class FamilyChoices(Choices):
+    def prior(self, regularization: Any, penalty: Any) -> tuple[Constant, Penalty | None]:
+        """The paper leaves η free. It is 1 under its constants, and beside a user's own 𝔸."""
+        if regularization is None and penalty is None and not self.theory:
+            return self("regularization", None), None
+        weight = validation.number(
+            "regularization", 1 if regularization is None else regularization
+        )
+        if penalty is None:
+            return Constant(weight), None
+        matrix = family.checked_penalty(penalty)
+        xp = validation.array_module(matrix)
+        norm = (matrix if matrix.ndim == 1 else xp.linalg.eigvalsh(matrix)).max()
+        return Constant(weight), Penalty(jnp.asarray(matrix, float), jnp.asarray(norm, float))
+
+    def radius(self, given: Any) -> Any:
+        if given is not None:
+            return validation.number("radius", given, zero=True)
+        if self.theory:
+            return MixtureRadius(self.delta)
+        return TUNED[self.agent]["radius"] * self.log_ratio  # βₙ is a squared distance
+
+    def warm_up(self, given: Any) -> WarmUp:
+        if given is not None:
+            traced = validation.is_traced(given)
+            return WarmUp(given if traced else float(validation.count("warm_up", given, least=0)))
+        return WarmUp() if self.theory else WarmUp(steps=TUNED[self.agent]["warm_up"])

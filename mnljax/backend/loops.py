@@ -1,0 +1,58 @@
+"""Loops over episodes and over stages."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+
+from mnljax.backend.fences import computed_once
+
+_MOST_SAVED_BYTES = 2**24
+
+# Marks what the backward pass keeps instead of computing again.
+kept = partial(checkpoint_name, name="kept")
+_remat = partial(
+    jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names("kept")
+)
+
+
+def lean_scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> tuple[Any, Any]:
+    """`lax.scan`, of which reverse mode stores each state and recomputes the rest.
+
+    If the states alone are large, it stores one for each of about √K blocks of steps. The blocks
+    are equal, so a length with no divisor near its root saves less.
+    """
+    length = len(jax.tree.leaves(inputs)[0])
+    size = sum(
+        leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(lambda: state))
+    )
+    if length * size <= _MOST_SAVED_BYTES:
+        return jax.lax.scan(_remat(step), state, inputs)
+    blocks = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+    inputs = jax.tree.map(lambda x: x.reshape(blocks, -1, *x.shape[1:]), inputs)
+    state, outputs = jax.lax.scan(_remat(partial(jax.lax.scan, _remat(step))), state, inputs)
+    return state, jax.tree.map(lambda x: x.reshape(length, *x.shape[2:]), outputs)
+
+
+def scan_tables(
+    step: Callable, carry: Any, tables: Any, length: int, reverse: bool, sparse: bool
+) -> tuple[Any, Any]:
+    """`lax.scan` over the last axis but one of each table. One of length 1 serves every turn.
+
+    A `sparse` step only looks up a few entries, so its tables are not copied out.
+    """
+    leaves, structure = jax.tree.flatten(tables)
+    leaves = [jnp.moveaxis(leaf, -2, 0) for leaf in leaves]
+    fixed = [leaf[0] if len(leaf) == 1 else None for leaf in leaves]
+
+    def turn(carry: Any, varying: list[Any]) -> Any:
+        varying = varying if sparse else jax.tree.map(computed_once, varying)
+        slices = (own if x is None else x for own, x in zip(fixed, varying, strict=True))
+        return step(carry, jax.tree.unflatten(structure, slices))
+
+    varying = [leaf if len(leaf) > 1 else None for leaf in leaves]
+    return jax.lax.scan(turn, carry, varying, length=length, reverse=reverse)

@@ -1,0 +1,1 @@
+"""From a problem as its user writes it to an environment."""

@@ -1,0 +1,1 @@
+"""Searches and samplers that agents plan with."""
