@@ -16,6 +16,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.usually(*(page for page in EXAMPLES if EXAMPLES[page] and page != "families.md"))
 @pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
 def test_examples_run(page, request):
     if page == "README.md":  # it plays a million episodes
@@ -26,7 +27,7 @@ def test_examples_run(page, request):
     assert "results" not in names or not names["results"]["failed"].any()
 
 
-@pytest.mark.usually("1-first-sweep", "2-the-papers-algorithms", "3-your-own-mdp-and-bonus")
+@pytest.mark.usually("1-first-sweep", "3-your-own-mdp-and-bonus")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_at_reduced_size_and_keep_their_outputs(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]

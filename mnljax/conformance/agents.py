@@ -63,14 +63,14 @@ def _check_plan(plan: Plan, env: Env) -> None:
             plan.q.shape == plan.policy.shape == shape, f"plan.q and plan.policy must be {shape}"
         )
         allowed = env.model.available
-        expect(np.isfinite(plan.q) | ~allowed, "plan.q must be finite")
+        expect(jnp.isfinite(plan.q) | ~allowed, "plan.q must be finite")
         expect(allowed | (plan.policy == 0), "plan.policy must be 0 where model.available is false")
         expect(
             (plan.policy >= 0).all(-1) & (abs(plan.policy.sum(-1) - 1) <= ROUNDING),
             "each row of plan.policy must be a distribution over the actions",
         )
     else:
-        expect(np.isfinite(plan.q), "plan.q must be finite")
+        expect(jnp.isfinite(plan.q), "plan.q must be finite")
         shape = env.model.horizon, env.model.action_dim, env.model.state_dim
         expect(
             isinstance(plan.policy, LinearPolicy) and plan.policy.gains.shape == shape,

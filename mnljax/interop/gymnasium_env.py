@@ -57,4 +57,4 @@ class GymnasiumEnv(gymnasium.Env):
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
     def _observation(self) -> np.ndarray:
-        return np.append(self._stage, self._state).astype(self.observation_space.dtype)
+        return np.hstack([self._stage, self._state]).astype(self.observation_space.dtype)

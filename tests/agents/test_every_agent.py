@@ -15,10 +15,7 @@ FINITE = {
     "dense": mj.envs.random_mnl(KEY, states=4, actions=3, outcomes=2, dim=2, horizon=3),
     "blocks": mj.envs.riverswim(3, 4),
 }
-USUAL = {
-    "dense": ["ucrl_mnl_ol", "logit_ucb", "psrl", "ucrl_vtr"],
-    "blocks": ["certified_ucb", "ucrl_mnl", "rrl_mnl", "exp_ucrl", "ucbvi"],
-}
+USUAL = {"dense": ["ucrl_mnl_ol", "logit_ucb", "psrl"], "blocks": ["certified_ucb", "ucrl_mnl"]}
 
 
 @pytest.mark.usually("uniform")
@@ -40,7 +37,7 @@ def test_conforms_with_a_gpus_form_of_the_sweep(name, env, monkeypatch):
     mj.check_agent(EVERY_AGENT[name](), FINITE[env])
 
 
-@pytest.mark.usually("ucrl_mnl", "orrl_mnl", "ucrl_vtr")
+@pytest.mark.usually("ucrl_mnl", "ucrl_vtr")
 @pytest.mark.parametrize(
     "name", ["ucrl_mnl_ll", "ucrl_mnl", "orrl_mnl", "ucrl_vtr", "ucbvi", "psrl"]
 )

@@ -20,7 +20,7 @@ def thetas(agent, env, state, count):
     return np.asarray(draw(jax.random.split(KEY, count), env.model, state), float)
 
 
-@pytest.mark.usually("family", "linear")
+@pytest.mark.usually("family")
 @pytest.mark.parametrize(
     "case", [cases.family, TWO_FACTORS, cases.linear, partial(cases.mnl, d=2, H=2, extras=True)]
 )

@@ -52,7 +52,7 @@ def test_runs_of_a_batch_replan_each_in_their_own_time():
         assert_allclose(results["regret"][row, 0, 3], alone, atol=1e-5)
 
 
-@pytest.mark.usually("psrl", "ucrl_vtr")
+@pytest.mark.usually("ucrl_vtr")
 @pytest.mark.parametrize("name", ["psrl", "ucbvi", "ucrl_vtr"])
 def test_a_factor_of_one_changes_nothing(name):
     agent = getattr(mj.agents, name)()

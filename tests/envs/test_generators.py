@@ -18,7 +18,7 @@ def test_random_mnl_is_as_documented():
     assert_allclose(np.bincount(successors.ravel()), 1000, rtol=0.06)
 
 
-@pytest.mark.usually("random_mnl", "decoy_chain", "lock")
+@pytest.mark.usually("decoy_chain", "lock")
 @pytest.mark.parametrize(
     "generator", [mj.envs.random_mnl, mj.envs.decoy_chain, mj.envs.lock, mj.envs.needle]
 )

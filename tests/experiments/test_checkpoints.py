@@ -124,6 +124,7 @@ def test_a_damaged_checkpoint_is_played_again(tmp_path, caplog):
     xr.testing.assert_identical(mj.load_results(tmp_path), whole)
 
 
+@pytest.mark.usually("3")
 @pytest.mark.parametrize("writes", [0, 3, 5])
 def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch, caplog, writes):
     earlier, allowed = sweep(tmp_path), iter(range(writes))

@@ -49,7 +49,7 @@ def test_defaults_learn_as_well_after_every_rewriting(name, as_users_compile):
     assert typical.max() < 1.5 * typical.min()
 
 
-@pytest.mark.usually("logit_ucb", "ucrl_mnl_ol", "ucrl_mnl", "ucrl_vtr", "greedy")
+@pytest.mark.usually("logit_ucb", "ucrl_mnl_ol")
 @pytest.mark.parametrize(
     "name", ["logit_ucb", "ucrl_mnl_ol", "ucrl_mnl", "ucrl_mnl_ll", "ucrl_vtr", "greedy"]
 )
