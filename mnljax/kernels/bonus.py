@@ -20,7 +20,7 @@ def _storing(coordinates: list[Array]) -> Callable[[Array], Array]:
     """Stores a term if one loop over all the outcomes would read too much to be vectorised."""
     count = len(coordinates[0])
     fits = count <= LONGEST_UNROLLED and count * (len(coordinates) + 1) <= MOST_FUSED_LOADS
-    return jnp.asarray if fits else lambda x: computed_once(x)
+    return jnp.asarray if fits else computed_once
 
 
 def mean_centred(size: Callable, probabilities: Array, coordinates: list[Array]) -> Array:

@@ -32,7 +32,7 @@ def greedy_policy(model: LogitModel, q: Array, resolution: Any = None) -> Array:
 
     `resolution` is the rounding unit of what they were computed from, by default their own.
     """
-    q = q.reshape(model.horizon, model.states, model.actions, *q.shape[2:])
+    q = q.reshape(model.horizon, model.states, model.actions)
     best = largest(jnp.moveaxis(q, 2, 0))[:, :, None]
     most = _MOST_TIED_REWARDS * model.payoffs.standard.span / model.reward_scale
     unit = jnp.finfo(q.dtype).eps if resolution is None else resolution

@@ -41,7 +41,7 @@ def _forwards(model: LogitModel, policy: Array, advance: Callable, tables: Any) 
 
     def stage(reached: Array, inputs: Any) -> Any:
         policy, tables = inputs
-        return advance(tables, (jnp.repeat(reached, model.actions, axis=0) * policy))
+        return advance(tables, jnp.repeat(reached, model.actions) * policy)
 
     return model.scan_stages(stage, model.initial, (policy, tables))[1]
 

@@ -114,8 +114,8 @@ class LeastSquares(Node, Estimator):
             inputs = inputs / model.noise_scale
         else:
             inputs = model.noise_whitener[:, :, None] * inputs[:, None, None]
-            inputs = inputs.reshape(-1, model.dim, *inputs.shape[4:])
-            outputs = outputs.reshape(-1, 1, *outputs.shape[2:])
+            inputs = inputs.reshape(-1, model.dim)
+            outputs = outputs.reshape(-1, 1)
         size, extra = len(state.root), [(0, 0), (0, outputs.shape[1])]
         factor = ridge.observe(jnp.pad(state.root, extra), jnp.concatenate([inputs, outputs], 1))
         step = ridge.back_substitute(factor[:, :size], factor[:, size:])

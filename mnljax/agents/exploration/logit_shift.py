@@ -130,7 +130,7 @@ def _with_near_ties(model: FiniteModel, solution: planning.Solution) -> planning
     A plan stands for a whole episode. Where stages share θ it would otherwise spend all H steps
     on an action that one step can rule out.
     """
-    shape = model.horizon, model.states, model.actions, *solution.unclipped.shape[2:]
+    shape = model.horizon, model.states, model.actions
     q, fading = solution.unclipped.reshape(shape), solution.details.reshape(shape)
     best, floor = (largest(jnp.moveaxis(x, 2, 0))[:, :, None] for x in (q, q - fading))
     return solution.replace(
