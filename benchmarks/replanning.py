@@ -11,12 +11,15 @@ from benchmarks.reporting import interval, print_setup, print_table, seconds
 SEEDS, EPISODES = 32, 20_000
 
 
-def rows():
-    env = environment(workload.random_instance(0, *MEDIUM))
+def bernstein() -> mj.agents.Agent:
     page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
     example = {}
     exec(page.split("```python")[1].split("results =")[0], example)  # up to its own sweep
-    always = example["always"]
+    return example["always"]
+
+
+def rows():
+    env, always = environment(workload.random_instance(0, *MEDIUM)), bernstein()
     for label, agent in ("always", always), ("`factor=2`", mj.agents.replanning(always, 2)):
         found = []
         sweep = partial(mj.sweep, env, agent, SEEDS, progress=False)

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from flax import struct
 
+Scalar = float | jax.Array  # a number, which may be traced
+
 
 class Node(struct.PyTreeNode):
     """A `flax.struct` dataclass whose class is part of its structure.
@@ -20,6 +22,7 @@ class Node(struct.PyTreeNode):
         tag = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
         setattr(cls, "_kind", tag)  # noqa: B010 (type checkers should not see it as a field)
         super().__init_subclass__(**options)
+        super(struct.PyTreeNode, cls).__init_subclass__()  # which flax skips, and generics need
 
 
 def classes_in(tree: Any) -> tuple[type, ...]:

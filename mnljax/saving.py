@@ -12,8 +12,8 @@ from mnljax import storage
 from mnljax.agents.base import Agent, as_agent
 from mnljax.agents.states import Stamp, same_signature
 from mnljax.agents.wrappers import Wrapper
-from mnljax.models import LogitModel, Model
-from mnljax.models.logs import require_model
+from mnljax.models import Model
+from mnljax.models.kinds import require_model
 from mnljax.pytree import classes_in, host_array, is_key
 
 FORMAT = "mnljax-state/v1"
@@ -39,7 +39,7 @@ def save_state(path: str | Path, agent: Agent, model: Model, state: Any) -> None
         "agent": _kinds(agent),
         "settings": _settings(agent),
     }
-    header |= {"model": _sizes(model), "signature": _signature(model).tolist()}
+    header |= {"model": _sizes(model), "signature": np.asarray(model.signature, float).tolist()}
     storage.write_arrays(path, header, {name: host_array(x) for name, x in arrays.items()})
 
 
@@ -64,7 +64,7 @@ def load_state(path: str | Path, agent: Agent, model: Model) -> Any:
             )
     stamped = Stamp in classes_in(like)  # such a state checks and converts itself
     if not stamped and agent.reads_features:
-        signature, own = np.array(header["signature"]), _signature(model)
+        signature, own = np.array(header["signature"]), np.asarray(model.signature, float)
         if signature.shape != own.shape or not same_signature(signature, own):
             raise ValueError(f"{path} was learnt under other features; pass the model that it had")
     leaves = [_restored(path, arrays[name], x, stamped) for name, x in wanted.items()]
@@ -121,7 +121,3 @@ def _settings(agent: Agent) -> list[str]:
 def _sizes(model: Model) -> dict[str, Any]:
     sizes = {name: x for name, x in model.facts().items() if isinstance(x, int)}
     return {"kind": model.kind} | sizes
-
-
-def _signature(model: Model) -> np.ndarray:
-    return np.asarray(model.signature, float) if isinstance(model, LogitModel) else np.zeros((2, 0))

@@ -11,7 +11,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.base import Agent, as_agent
 from mnljax.backend.devices import RUN_OPTIONS
-from mnljax.backend.loops import kept, lean_scan
+from mnljax.backend.loops import kept, repeated
 from mnljax.backend.mapping import with_runs_last
 from mnljax.diagnostics import Wanted, measure, wanted
 from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, dynamics_of, truth_of
@@ -20,7 +20,7 @@ from mnljax.models import Trajectory
 from mnljax.planning import optimal_plan
 from mnljax.precision import in_float64
 from mnljax.pytree import Node
-from mnljax.tiling import widest_mapped
+from mnljax.tiling import MOST_CHUNK_EPISODES, widest_mapped
 
 
 class Run(Node):
@@ -84,7 +84,21 @@ def run(
     return (_nested_run if nested else _outermost_run)(*inputs, episodes, asked)
 
 
-def play(
+def play_episodes(
+    asked: Wanted,
+    key: Array,
+    dynamics: Dynamics,
+    agent: Agent,
+    state: Any,
+    first: Array,
+    count: int | Array,
+) -> tuple[Any, dict[str, Array]]:
+    """The loop of both `run` and `sweep`: the last state, and each episode's record."""
+    step = partial(_play, key, dynamics, agent, asked)
+    return repeated(step, state, first, count, MOST_CHUNK_EPISODES)
+
+
+def _play(
     key: Array, dynamics: Dynamics, agent: Agent, asked: Wanted, state: Any, episode: Array
 ) -> tuple[Any, dict[str, Array]]:
     """One episode: the next state, and what to record.
@@ -135,7 +149,7 @@ def _run(
     model = dynamics.model
     state = agent.entered(model, agent.init(model) if state is None else state)
     state, record = with_runs_last(
-        partial(_play_all, episodes, asked),
+        partial(play_episodes, asked, count=episodes),
         widest_mapped(model, agent),
         *(key, dynamics, agent, state, first_episode),
     )
@@ -144,16 +158,3 @@ def _run(
 
 _compiled = partial(jax.jit, _run, static_argnames=("episodes", "asked"))
 _nested_run, _outermost_run = _compiled(), _compiled(compiler_options=RUN_OPTIONS)
-
-
-def _play_all(
-    episodes: int,
-    asked: Wanted,
-    key: Array,
-    dynamics: Dynamics,
-    agent: Agent,
-    state: Any,
-    first_episode: Array,
-) -> tuple[Any, dict[str, Array]]:
-    numbers = first_episode + jnp.arange(episodes)
-    return lean_scan(partial(play, key, dynamics, agent, asked), state, numbers)

@@ -19,6 +19,7 @@ from mnljax.agents.exploration.exact_optimism import ExactOptimism
 from mnljax.agents.exploration.intervals import IntervalOptimism
 from mnljax.agents.exploration.logit_shift import LogitShift
 from mnljax.agents.exploration.randomized import CentredFeatureNoise, DominantFeatureNoise
+from mnljax.agents.holding import replanning
 from mnljax.agents.model_based import ModelBasedAgent
 from mnljax.agents.parts import ConfidenceSet, Estimator, Rule
 from mnljax.agents.presets.published import (
@@ -37,7 +38,7 @@ from mnljax.agents.presets.published import (
     uniform,
 )
 from mnljax.agents.presets.recommended import certified_ucb, logit_ucb
-from mnljax.agents.wrappers import Wrapper, replanning
+from mnljax.agents.wrappers import Wrapper
 from mnljax.models.trajectory import takes_pieces
 
 __all__ = [

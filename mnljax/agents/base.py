@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from mnljax.agents.settings import Episode
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.logs import checked_episodes
 from mnljax.models.trajectory import takes_pieces
@@ -23,7 +24,7 @@ _MISMATCHES = {
 }
 
 
-class Agent(Node):
+class Agent[M: Model, S](Node):
     """A learner. Subclass it and write `init`, `plan` and `update` for one run.
 
     Real-valued fields are leaves, so changing one compiles nothing. What the agent has learned
@@ -44,7 +45,7 @@ class Agent(Node):
         return getattr(self.update, "takes_pieces", False)
 
     @property
-    def standard_units(self) -> Any:
+    def standard_units(self) -> bool | Array:
         """Whether it plans with the sensible rewards filling [0, 1], and not as the papers do."""
         return False
 
@@ -54,85 +55,90 @@ class Agent(Node):
             need, fix = _MISMATCHES[model.kind]
             raise ValueError(f"this agent needs {need}, but the model is {model.kind}; {fix}")
 
-    def init(self, model: Any) -> Any:
+    def init(self, model: M) -> S:
         """The state before any data."""
         raise NotImplementedError
 
-    def plan(self, key: Array, model: Any, state: Any) -> Plan:
+    def plan(self, key: Array, model: M, state: S) -> Plan:
         """The policy for the next episode."""
         raise NotImplementedError
 
-    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: M, state: S, trajectory: Trajectory) -> S:
         """The state after one more episode."""
         raise NotImplementedError
 
-    def observe(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+    def observe(self, model: M, state: S, trajectory: Trajectory) -> S:
         """`update`, without any planning that it does. `refreshed` then makes up for that."""
         return self.update(model, state, trajectory)
 
-    def refreshed(self, model: Any, state: Any) -> Any:
+    def refreshed(self, model: M, state: S) -> S:
         """The state, with any plan that it holds made anew."""
         return state
 
-    def prepared(self, key: Array, model: Any, state: Any) -> Any:
+    def prepared(self, key: Array, model: M, state: S) -> S:
         """The state at the start of an episode of a run, whose `plan` gets this key."""
         return state
 
-    def checked_state(self, model: Any, state: Any) -> Any:
+    def checked_state(self, model: M, state: S) -> S:
         """A state that the user passes in, or a `ValueError` if it is not for this model."""
         return state
 
-    def entered(self, model: Any, state: Any) -> Any:
+    def entered(self, model: M, state: S) -> S:
         """The state as a loop over episodes of one model carries it."""
         return state
 
-    def left(self, model: Any, state: Any) -> Any:
+    def left(self, model: M, state: S) -> S:
         """The inverse of `entered`, at the end of that loop."""
         return state
 
-    def settled(self, model: Any, state: Any) -> Any:
+    def settled(self, model: M, state: S) -> S:
         """The state at the end of a `replay`, without whatever relied on the order of the log."""
         return state
 
-    def stored_estimate(self, model: Any, state: Any) -> Array | None:
+    def stored_estimate(self, model: M, state: S) -> Array | None:
         """Its estimate of θ in the model's stored form, if it has one."""
         return None
 
-    def estimate(self, model: Any, state: Any) -> Array:
+    def estimate(self, model: M, state: S) -> Array:
         """Its estimate of θ, shaped like `env.theta`."""
         theta = self.stored_estimate(model, state)
         if theta is None:
             raise ValueError("this agent does not estimate θ")
         return model.unpack(theta)
 
-    def standard_errors(self, model: Any, state: Any) -> Array:
+    def standard_errors(self, model: M, state: S) -> Array:
         """Of its `estimate`, from the inverse of its Hessian, so they count the prior as data."""
         raise ValueError("this agent has no standard errors; use logit_ucb, or mnljax.fit on a log")
 
-    def log_determinants(self, model: Any, state: Any) -> Array:
+    def log_determinants(self, model: M, state: S) -> Array:
         """[T], log det 𝓗 for each stage that has its own. `replanning` watches them."""
         raise ValueError("this agent has no matrix 𝓗; give it a method log_determinants")
 
-    def constants(self, model: Any, episode: Array | int = 1) -> dict[str, Array]:
+    def constants(self, model: M, episode: Episode = 1) -> dict[str, Array]:
         """The value of each constant on this model at this episode. Sweeps record them."""
         return {}
 
-    def cap(self, model: Any) -> Array:
+    def cap(self, model: LogitModel) -> Array:
         """[H, 1], the Q-value at which it clips, in the user's units."""
         own = model.in_units(self.standard_units)
-        return own.user_values(jnp.broadcast_to(own.as_table(model.horizon), own.steps_left.shape))
+        return own.user_values(jnp.full_like(own.steps_left, model.value_span))
 
-    def diagnose(self, key: Array, model: Any, state: Any, truth: Array) -> dict[str, Array]:
+    def diagnose(self, key: Array, model: M, state: S, truth: Array) -> dict[str, Array]:
         """Scalars about this key's plan, for the record only. `truth` is θ*, in stored form."""
         return {}
 
-    def working_size(self, model: Any) -> int:
+    def working_size(self, model: M) -> int:
         """How many numbers one run needs beyond a few tables. Sweeps size their batches by it."""
         return 0
 
-    def vectorises_alone(self, model: Any) -> bool:
+    def vectorises_alone(self, model: M) -> bool:
         """Whether a CPU is faster on one run at a time than on a batch."""
         return False
+
+
+def overrides(instance: object, base: type, method: str) -> bool:
+    default = getattr(base, method)
+    return getattr(type(instance), method, default) is not default
 
 
 def checked_for(agent: Agent, model: Model, episodes: Any, one: bool = False) -> Trajectory:
@@ -146,25 +152,25 @@ def checked_for(agent: Agent, model: Model, episodes: Any, one: bool = False) ->
     return episodes
 
 
-class Uniform(Agent):
+class Uniform(Agent[LogitModel, tuple[()]]):
     """Plays every allowed action with equal probability, and learns nothing."""
 
     models: ClassVar = (LogitModel,)
 
-    def init(self, model: Any) -> tuple[()]:
+    def init(self, model: LogitModel) -> tuple[()]:
         self.check(model)
         return ()
 
-    def plan(self, key: Array, model: Any, state: Any) -> Plan:
+    def plan(self, key: Array, model: LogitModel, state: tuple[()]) -> Plan:
         shape = model.horizon, model.states * model.actions
         return greedy_plan(model, jnp.zeros(shape))
 
     @takes_pieces
-    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: LogitModel, state: tuple[()], trajectory: Trajectory) -> tuple[()]:
         return state
 
 
-class _Adapted(Agent):
+class _Adapted[S](Agent[Model, S]):
     """Any other pytree that has `init`, `plan` and `update`."""
 
     agent: Any
@@ -174,13 +180,13 @@ class _Adapted(Agent):
     def takes_pieces(self) -> bool:
         return getattr(self.agent.update, "takes_pieces", False)
 
-    def init(self, model: Any) -> Any:
+    def init(self, model: Model) -> S:
         return self.agent.init(model)
 
-    def plan(self, key: Array, model: Any, state: Any) -> Plan:
+    def plan(self, key: Array, model: Model, state: S) -> Plan:
         return self.agent.plan(key, model, state)
 
-    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: Model, state: S, trajectory: Trajectory) -> S:
         return self.agent.update(model, state, trajectory)
 
 

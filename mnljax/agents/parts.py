@@ -7,58 +7,66 @@ from typing import Any, ClassVar, Protocol, cast
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.agents.settings import is_standard, radius_constants
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.agents.settings import Episode, Gain, Setting, formula, recorded
+from mnljax.kernels.linalg import log_determinants
+from mnljax.models import FiniteModel, Model, Trajectory
 from mnljax.planning import Solution
 from mnljax.pytree import Node
 
 
-class Part(Protocol):
-    def constants(self, model: Any, episode: Any) -> dict[str, Array]:
+class Part[M: Model](Protocol):
+    def constants(self, model: M, episode: Episode) -> dict[str, Array]:
         """The value of each constant at this episode, for the record."""
         return {}
 
-    def working_size(self, model: Any) -> int:
+    def working_size(self, model: M) -> int:
         """How many numbers one run needs beyond a few tables."""
         return 0
 
 
-class Estimator(Part, Protocol):
+class Estimator[M: Model, S](Part[M], Protocol):
     """Learns θ. Its state is a pytree with the estimate in `theta`, in the model's stored form.
 
     A confidence set also reads one method of its own choosing, such as `hessian(model, state)`.
     """
 
-    def init(self, model: Any) -> Any:
+    def init(self, model: M) -> S:
         """The state before any data."""
         raise NotImplementedError
 
-    def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
+    def update(self, model: M, state: S, trajectory: Trajectory) -> S:
         """The state after one more episode."""
         raise NotImplementedError
 
-    @property
-    def centres_features(self) -> Any:
-        """Whether it reads features less their mean, and not less a reference outcome's."""
-        return False
+    def laid_out(self, model: M, state: object) -> M:
+        """The model with its features in the blocks that this state has."""
+        return model
 
-    def information(self, model: Any, state: Any) -> Array:
+    def centred(self, model: Any) -> M:
+        """The model with each pair's features measured from the origin that it wants."""
+        return model.centred(evenly=False)
+
+    def information(self, model: M, state: S) -> Array:
         """[b, b, G, T], the matrix whose determinant grows as it learns. By default its Hessian."""
         return cast(Any, self).hessian(model, state)
 
-    def precision(self, model: Any, state: Any) -> Array:
-        """[b, b, G, T], about the inverse of its estimate's covariance."""
-        return self.information(model, state)
+    def log_determinants(self, model: M, state: S) -> Array:
+        """[T], of its `information`."""
+        return log_determinants(self.information(model, state))
 
-    def settled(self, model: Any, state: Any) -> Any:
+    def standard_errors(self, model: Any, state: S) -> Array:
+        """Of its estimate, in the user's units."""
+        return model.standard_errors(self.information(model, state))
+
+    def settled(self, model: M, state: S) -> S:
         """The state at the end of a `replay`, without whatever relied on the order of the log."""
         return state
 
-    def check_state(self, model: Any, state: Any) -> None:
+    def check_state(self, model: M, state: object) -> None:
         """Raise a `ValueError` if a state of the right form still cannot be used."""
         return
 
-    def diagnose(self, state: Any) -> dict[str, Array]:
+    def diagnose(self, state: S) -> dict[str, Array]:
         """Scalars about the state, for the record."""
         return {}
 
@@ -74,66 +82,73 @@ class Region(Protocol):
         """Whether it holds a stored θ at every stage."""
 
 
-class ConfidenceSet(Part, Protocol):
+class ConfidenceSet[M: Model, R: Region](Part[M], Protocol):
     """Turns an estimator's state into a `Region`."""
 
     reads: ClassVar[str | None] = None  # the method that the estimator must have
 
-    def region(self, model: FiniteModel, estimator: Any, state: Any) -> Region:
+    def region(self, model: M, estimator: Any, state: Any) -> R:
         """The set for the next episode."""
         raise NotImplementedError
 
+    def diagnose(self, region: R, truth: Array) -> dict[str, Array]:
+        """Scalars about the set and the true θ, for the record."""
+        return {"covered": region.contains(truth)}
+
     @property
-    def standard_units(self) -> Any:
+    def standard_units(self) -> bool | Array:
         """Whether its radius is for sensible rewards that fill [0, 1], and not the papers'."""
-        return is_standard(getattr(self, "radius", None))
+        return False
 
 
-class Rule(Part, Protocol):
+class Rule[R: Region](Part[Any], Protocol):
     """Turns a region into Q-values, by `solve` or else by `resolve`."""
 
     fits: ClassVar[tuple[type, ...]] = (object,)  # the kinds of confidence set
 
-    def solve(self, key: Array, model: FiniteModel, region: Any) -> Solution:
+    def solve(self, key: Array, model: FiniteModel, region: R) -> Solution:
         """The Q-values for the next episode."""
         return self.resolve(model, region, None)
 
-    def resolve(self, model: FiniteModel, region: Any, last: Solution | None) -> Solution:
+    def resolve(self, model: FiniteModel, region: R, last: Solution | None) -> Solution:
         """`solve` for a rule that starts from its last answer, which the state then keeps."""
         raise TypeError(f"{type(self).__name__} needs a method solve or resolve")
 
     def certificate(
-        self, model: FiniteModel, region: Any, solution: Solution, policy: Array
+        self, model: FiniteModel, region: R, solution: Solution, policy: Array
     ) -> Array:
         """A bound on the policy's regret, if the rule has one."""
         return jnp.asarray(jnp.inf)
 
-    def diagnose(self, solution: Solution) -> dict[str, Array]:
+    def diagnose(self, model: FiniteModel, region: R, solution: Solution) -> dict[str, Array]:
         """Scalars about the solution, for the record."""
-        return {}
+        return {"bonus": solution.mean_bonus(model, model.probabilities(region.theta))}
 
 
-class WithRadius(Node, ConfidenceSet):
+class WithRadius[M: Model, R: Region](Node, ConfidenceSet[M, R]):
     """A set whose size is one setting."""
 
-    radius: Any  # β
+    radius: Setting  # β
 
-    def constants(self, model: Any, episode: Any) -> dict[str, Array]:
-        return radius_constants(self.radius, model, episode)
+    def size(self, model: M, state: Any, gain: Gain = lambda: jnp.zeros(())) -> Array:
+        """β for the episode after those of an estimator's state."""
+        return jnp.asarray(formula(self.radius).after(model, state.episodes + 1, gain), float)
+
+    def constants(self, model: M, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, radius=self.radius)
+
+    @property
+    def standard_units(self) -> bool | Array:
+        return formula(self.radius).is_standard
 
 
-def overrides(part: Any, protocol: Any, method: str) -> bool:
-    default = getattr(protocol, method)
-    return getattr(type(part), method, default) is not default
-
-
-def with_defaults(part: Any, protocol: Any) -> Any:
+def with_defaults(part: object, protocol: type) -> Any:
     """A part need not subclass its protocol. What it lacks is then taken from there."""
     return part if protocol in type(part).__mro__ else _WithDefaults(part, protocol)
 
 
 class _WithDefaults:
-    def __init__(self, part: Any, protocol: type) -> None:
+    def __init__(self, part: object, protocol: type) -> None:
         self._part, self._protocol = part, protocol
 
     def __getattr__(self, name: str) -> Any:
@@ -145,7 +160,7 @@ class _WithDefaults:
         )
 
 
-def check_parts(estimator: Any, confidence: Any, exploration: Any) -> None:
+def check_parts(estimator: object, confidence: object, exploration: object) -> None:
     """Raise a `ValueError` that says what fits.
 
     Parts state their needs: a set `reads` one method of the estimator, a rule `fits` some kinds of
@@ -165,8 +180,8 @@ def check_parts(estimator: Any, confidence: Any, exploration: Any) -> None:
     if not isinstance(confidence, fits):
         raise ValueError(f"{given[2]} has no meaning over {given[1]}; use {_either(fits)}")
 
-    radius = getattr(confidence, "radius", None)
-    proved_for = getattr(radius, "proved_for", (object, object))
+    radius = formula(confidence.radius if isinstance(confidence, WithRadius) else 0)
+    proved_for = radius.proved_for
     if not (isinstance(estimator, proved_for[0]) and isinstance(confidence, proved_for[1])):
         raise ValueError(
             f"{type(radius).__name__} is a radius for {proved_for[0].__name__} with "
@@ -175,7 +190,7 @@ def check_parts(estimator: Any, confidence: Any, exploration: Any) -> None:
         )
 
 
-def _public(protocol: Any) -> Iterator[type]:
+def _public(protocol: object) -> Iterator[type]:
     """The classes of `mnljax.agents` that have this protocol."""
     from mnljax import agents
 

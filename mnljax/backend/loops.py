@@ -38,6 +38,27 @@ def lean_scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> tuple
     return state, jax.tree.map(lambda x: x.reshape(length, *x.shape[2:]), outputs)
 
 
+def repeated(
+    step: Callable[[Any, Any], Any], state: Any, first: Any, count: Any, room: int
+) -> tuple[Any, Any]:
+    """`lean_scan` over `count` numbers from the `first`.
+
+    If the count is traced, one program serves every length up to `room`. The outputs then have
+    that length, and there is no reverse derivative.
+    """
+    if isinstance(count, int):
+        return lean_scan(step, state, first + jnp.arange(count))
+    once = jax.jit(step)
+
+    def turn(index: Any, carry: Any) -> Any:
+        state, output = once(carry[0], first + index)
+        put = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return state, jax.tree.map(put, carry[1], output)
+
+    empty = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(once, state, first)[1])
+    return jax.lax.fori_loop(0, count, turn, (state, empty))
+
+
 def scan_tables(
     step: Callable, carry: Any, tables: Any, length: int, reverse: bool, sparse: bool
 ) -> tuple[Any, Any]:

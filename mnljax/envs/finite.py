@@ -11,7 +11,7 @@ from mnljax import planning, validation
 from mnljax.backend.axes import dot, largest, sample, take
 from mnljax.envs.norms import checked_bound
 from mnljax.models import LogitModel, Trajectory
-from mnljax.models.logit import cell
+from mnljax.models.transitions import cell
 from mnljax.pytree import Node
 
 
@@ -85,7 +85,8 @@ class FiniteDynamics(Node):
         return policy.reshape(self.model.horizon, -1)
 
     def _evaluate(self, payoffs: Array, policy: Array) -> Array:
-        return planning.evaluate(self.model, self.probabilities, payoffs, self._by_pair(policy))
+        model = self.model
+        return model.criterion.evaluate(model, self.probabilities, payoffs, self._by_pair(policy))
 
 
 class FiniteEnv(Node):

@@ -54,7 +54,7 @@ class Misspecified(Node):
 
     @property
     def bound(self) -> Array:
-        return self.model.bound / getattr(self.model, "feature_scale", 1)
+        return self.model.bound / self.model.feature_scale
 
     def dynamics(self) -> MisspecifiedDynamics:
         return MisspecifiedDynamics(self.model, self.truth.dynamics(), self.renumbered)

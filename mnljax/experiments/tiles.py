@@ -17,7 +17,7 @@ from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env
 from mnljax.models import Model
 from mnljax.pytree import is_key
-from mnljax.simulation import play
+from mnljax.simulation import play_episodes
 from mnljax.tiling import MOST_CHUNK_EPISODES
 
 # A chunk of episodes is one call, of about this long, between which a sweep reports and can stop.
@@ -82,19 +82,7 @@ def advance(
     count: Array,
 ) -> tuple[Any, dict[str, Array]]:
     """Play `count` more episodes. The count is a value, so one program serves every length."""
-
-    def one_run(key: Array, dynamics: Dynamics, agent: Agent, state: Any) -> Any:
-        once = jax.jit(partial(play, key, dynamics, agent, asked))
-
-        def episode(index: Array, carry: Any) -> Any:
-            state, record = once(carry[0], done + index + 1)
-            put = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
-            return state, jax.tree.map(put, carry[1], record)
-
-        record = jax.eval_shape(once, state, done + 1)[1]
-        empty = jax.tree.map(lambda x: jnp.zeros(MOST_CHUNK_EPISODES, x.dtype), record)
-        return jax.lax.fori_loop(0, count, episode, (state, empty))
-
+    one_run = partial(play_episodes, asked, first=done + 1, count=count)
     return side_by_side(one_run, gpu)(keys, dynamics, agent, state)
 
 

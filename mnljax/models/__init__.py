@@ -3,9 +3,10 @@
 from mnljax.models import family as family
 from mnljax.models.factored import FactoredModel
 from mnljax.models.finite import FiniteModel
+from mnljax.models.kinds import Model
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
-from mnljax.models.logs import Model, logged
+from mnljax.models.logs import logged
 from mnljax.models.trajectory import Trajectory
 
 __all__ = [

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mnljax.models.linear_gaussian import LinearGaussianModel
-
 
 class Rows(NamedTuple):
     """One transition to a row. A column that was not logged is None."""
@@ -20,8 +18,46 @@ class Rows(NamedTuple):
     rewards: Any
 
 
-# (is each row valid, the message for a row that is not) -> raises for the first such row
-Refuse = Callable[[np.ndarray, Callable[[int], str]], None]
+class Log(NamedTuple):
+    """Rows, and the indices that the user knows them by."""
+
+    rows: Rows
+    shape: tuple[int, ...]  # as given: [n] rows, or [K, L] episodes
+    kept: slice | np.ndarray  # which of those these are
+
+    def require(self, valid: np.ndarray, problem: Callable[[int], str]) -> None:
+        """Raise for the first row that is not valid."""
+        if not valid.all():
+            row = int(np.argmin(valid))
+            place = np.unravel_index(np.arange(np.prod(self.shape))[self.kept][row], self.shape)
+            where = "row {}" if len(place) == 1 else "episode {}, step {}"
+            raise ValueError(f"{where.format(*place)}: {problem(row)}")
+
+    def require_possible(self, valid: np.ndarray) -> None:
+        def impossible(i: int) -> str:
+            rows = self.rows
+            told = ("outcome", rows.outcomes), ("next state", rows.next_states)
+            result = " with ".join(f"{name} {x[i]}" for name, x in told if x is not None)
+            return (
+                f"the model calls {result} impossible after action {rows.actions[i]} in state "
+                f"{rows.states[i]}; correct the row, or give the model that outcome"
+            )
+
+        self.require(valid, impossible)
+
+    def indexed(self, **stops: int) -> Log:
+        """With these columns as integers, each under its stop."""
+
+        def index(name: str, stop: int) -> np.ndarray | None:
+            if (x := getattr(self.rows, name)) is None:
+                return None
+            fix = f"use a whole number from 0 to {stop - 1}"
+            self.require(
+                (x >= 0) & (x < stop) & (x % 1 == 0), lambda i: f"{name} is {x[i]:g}; {fix}"
+            )
+            return x.astype(np.int32)
+
+        return self._replace(rows=self.rows._replace(**{k: index(k, n) for k, n in stops.items()}))
 
 
 def numbers(name: str, column: Any) -> Any:
@@ -43,14 +79,11 @@ def numbers(name: str, column: Any) -> Any:
     return np.ma.filled(array.astype(float), np.nan)
 
 
-def flat_rows(model: Any, columns: Rows, kept: Any = None) -> tuple[Rows, Refuse, bool]:
-    """Finite columns of one length, a way to refuse a row by the index that the user knows it by,
-    and whether they were episodes. `kept` picks some steps of episodes."""
-    columns = Rows(*map(numbers, Rows._fields, columns))
-    widths: dict[str, tuple[int, ...]] = {}
-    if isinstance(model, LinearGaussianModel):
-        widths = dict.fromkeys(("states", "next_states"), (model.state_dim,))
-        widths["actions"], columns = (model.action_dim,), columns._replace(outcomes=None)
+def read_log(model: Any, columns: Rows, kept: Any = None) -> Log:
+    """Finite columns of one length, with stages. `kept` picks some steps of episodes."""
+    columns, widths = Rows(*map(numbers, Rows._fields, columns)), model.step_shapes
+    if widths:  # a continuous outcome is the next state
+        columns = columns._replace(outcomes=None)
     shape = columns.actions.shape[: columns.actions.ndim - bool(widths)]
     if len(shape) not in (1, 2) or 0 in shape:
         last = f", {model.action_dim}" if widths else ""
@@ -70,19 +103,16 @@ def flat_rows(model: Any, columns: Rows, kept: Any = None) -> tuple[Rows, Refuse
         raise ValueError(f"observed has shape {kept.shape}; to match actions, pass {shape}")
     chosen = slice(None) if kept is None else np.flatnonzero(kept)
 
-    def refuse(valid: np.ndarray, problem: Callable[[int], str]) -> None:
-        if not valid.all():
-            row = int(np.argmin(valid))
-            place = np.unravel_index(np.arange(np.prod(shape))[chosen][row], shape)
-            where = "row {}" if len(shape) == 1 else "episode {}, step {}"
-            raise ValueError(f"{where.format(*place)}: {problem(row)}")
-
     rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(shape) :])[chosen], columns)
+    log = Log(rows, shape, chosen)
     for name, column in rows._asdict().items():
         if column is not None:
             message = f"{name} is missing or no finite number; drop it, fill it or number its label"
-            refuse(np.isfinite(column).all(axis=tuple(range(1, column.ndim))), message.format)
-    return rows, refuse, len(shape) == 2
+            log.require(np.isfinite(column).all(axis=tuple(range(1, column.ndim))), message.format)
+    if rows.stages is None and not model.stationary:
+        raise ValueError("this model's stages differ; pass stages, the step of each row")
+    stages = np.arange(len(rows.states)) % model.horizon if rows.stages is None else rows.stages
+    return log._replace(rows=rows._replace(stages=stages)).indexed(stages=model.horizon)
 
 
 def _with_steps(model: Any, columns: Rows, shape: tuple[int, ...]) -> Rows:

@@ -10,7 +10,9 @@ from flax import struct
 from jax import Array
 
 from mnljax.backend.axes import dot, sample, take, total
+from mnljax.models.columns import Log, Rows
 from mnljax.models.logit import LogitModel
+from mnljax.models.transitions import cell
 
 
 class Structure(NamedTuple):
@@ -92,6 +94,16 @@ class FactoredModel(LogitModel):
         batch = means.shape[self.factors + 1 :]
         shape = *self.structure.sizes, self.actions, *batch
         return jnp.broadcast_to(means, shape).reshape(-1, *batch)
+
+    def with_outcomes(self, log: Log) -> Rows:
+        log = log.indexed(outcomes=self.states)
+        rows = log.rows
+        following = rows.next_states if rows.outcomes is None else rows.outcomes
+        offsets = cell(self.offsets, 0, np.asarray(self.choices(rows.states, rows.actions)))
+        fell = np.take_along_axis(offsets, np.asarray(self.chosen(following))[None], 0)[0]
+        agree = True if rows.next_states is None else rows.next_states == following
+        log.require_possible((fell > -np.inf).all(axis=0) & agree)
+        return rows._replace(outcomes=following, next_states=following)
 
     @jax.jit
     def reached(self) -> Array:

@@ -1,5 +1,6 @@
 """What a learner knows about a finite MNL mixture MDP."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -10,8 +11,10 @@ from jax import Array
 from mnljax import validation
 from mnljax.backend.axes import dot, sample, take, total
 from mnljax.kernels.omd import Observation
+from mnljax.models.columns import Log, Rows
 from mnljax.models.logit import LogitModel
 from mnljax.models.trajectory import Trajectory
+from mnljax.models.transitions import cell
 
 
 class FiniteModel(LogitModel):
@@ -43,6 +46,37 @@ class FiniteModel(LogitModel):
 
     def expected(self, probabilities: Array, values: Array) -> Array:
         return dot(probabilities, values)
+
+    def with_outcomes(self, log: Log) -> Rows:
+        log = log.indexed(outcomes=self.outcomes)
+        rows, labels = log.rows, np.arange(self.outcomes)[:, None]
+        at = partial(cell, stages=rows.stages, pairs=rows.states * self.actions + rows.actions)
+        fitting, successors = at(self.offsets) > -np.inf, at(self.successors)
+        for own, column in (labels, rows.outcomes), (successors, rows.next_states):
+            fitting &= True if column is None else own == column
+        log.require_possible(fitting.any(axis=0))
+        if rows.outcomes is None and rows.rewards is not None:
+            paid = np.array([self.payoffs.earned(at, u + 0 * rows.states) for u in labels])
+            error = np.where(fitting, abs(paid - rows.rewards), np.inf) / self.payoffs.standard.span
+            # Rewards may be logged to a few digits, or be noisy where they decide nothing.
+            log.require(
+                (error.min(axis=0) <= 0.01) | (fitting.sum(axis=0) == 1),
+                lambda i: (
+                    f"rewards is {rows.rewards[i]:g}, but the outcomes that fit pay "
+                    f"{paid[fitting[:, i], i].round(6).tolist()}; pass outcomes"
+                ),
+            )
+            fitting = error <= error.min(axis=0) + validation.ROUNDING
+        log.require(
+            fitting.sum(axis=0) == 1,
+            lambda i: (
+                f"outcomes {np.flatnonzero(fitting[:, i]).tolist()} all lead to state "
+                f"{rows.next_states[i]}; pass outcomes, or rewards that tell them apart"
+            ),
+        )
+        outcomes = fitting.argmax(axis=0).astype(np.int32)
+        following = successors[outcomes, np.arange(len(outcomes))]
+        return rows._replace(outcomes=outcomes, next_states=following)
 
     def observe(self, trajectory: Trajectory) -> Observation:
         """The episode's transitions, with the stage as their first batch axis."""

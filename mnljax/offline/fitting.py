@@ -9,8 +9,8 @@ from jax import Array
 
 from mnljax import validation
 from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory
-from mnljax.models.logit import cell
 from mnljax.models.logs import checked_episodes
+from mnljax.models.transitions import cell
 from mnljax.offline.conditional_logit import Blocks, fit_blocks
 from mnljax.offline.least_squares import least_squares
 from mnljax.offline.maximising import Choices

@@ -10,7 +10,7 @@ from mnljax.agents.states import after_replay
 from mnljax.agents.wrappers import Wrapper
 from mnljax.backend.loops import lean_scan
 from mnljax.models import FiniteModel, Model, Trajectory
-from mnljax.models.logs import require_model
+from mnljax.models.kinds import require_model
 from mnljax.pytree import Node
 
 

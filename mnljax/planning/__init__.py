@@ -1,7 +1,7 @@
 """Dynamic programming in a known model."""
 
 from mnljax.planning.backward import Solution, backward_induction, evaluate, solve
-from mnljax.planning.optimal import optimal_plan, value_and_gradient
+from mnljax.planning.criteria import optimal_plan, value_and_gradient
 from mnljax.planning.plan import Plan, greedy_plan
 from mnljax.planning.riccati import LinearPolicy
 

@@ -104,7 +104,7 @@ class Solution(Node):
         """What the backup added to r + PV before clipping, on average, in the user's units."""
         rewards = model.payoffs.own / model.reward_scale
         added = self.unclipped - rewards - dot(probabilities, self.outcome_values(model))
-        sensible = model.rewards >= -model.horizon  # a penalty would drown its bonus in rounding
+        sensible = model.rewards >= -model.value_span  # a penalty would drown its bonus in rounding
         return added.mean(axis=(0, 1), where=sensible) * model.reward_scale
 
 
@@ -163,7 +163,7 @@ def backward_induction(
 
 def solve(model: LogitModel, probabilities: Array) -> Solution:
     """Q* under [U, T, N] outcome probabilities."""
-    return backward_induction(model, model.expected, probabilities, relative=True)
+    return model.solve(model.expected, probabilities, relative=True)
 
 
 def evaluate(

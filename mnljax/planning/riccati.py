@@ -114,10 +114,10 @@ def cost_gradient(model: LinearGaussianModel, system: Array, regulator: Regulato
     return 2 * jax.lax.scan(add, jnp.zeros_like(system), stages)[0]
 
 
-def linear_plan(model: LinearGaussianModel, system: Array) -> Plan:
+def linear_plan(model: LinearGaussianModel, theta: Array) -> Plan:
     """The optimal plan for one system."""
-    regulator, states = regulate(model, system), model.state_dim
-    form = jax.vmap(sandwich, (None, 0))(transposed(system), regulator.following)
+    regulator, states = regulate(model, theta), model.state_dim
+    form = jax.vmap(sandwich, (None, 0))(transposed(theta), regulator.following)
     form = form.at[:, :states, :states].add(model.state_cost)
     form = form.at[:, states:, states:].add(model.action_cost)
     form = jnp.pad(form, [(0, 0), (0, 1), (0, 1)])

@@ -206,7 +206,7 @@ def test_a_wide_batch_with_a_parameter_per_stage_matches_single_runs(factory):
         cases.mnl(d=9, H=3, ragged=True)[0],
         factory(constants="theory", penalty=np.arange(1.0, 10)),
     )
-    recorded = "acceptance_rate" if agent.radius is None else "confidence_radius"
+    recorded = "acceptance_rate" if factory is mj.agents.exp_psrl else "confidence_radius"
     batch = mj.sweep(env, agent, 16, 4, batch_size=16, diagnostics=[recorded]).squeeze()
     for seed in (0, 15):
         alone = mj.run(mj.run_key(KEY, 0, seed), env, agent, 4, diagnostics=[recorded])

@@ -5,28 +5,30 @@ outcome needs no data, and stages that share their probabilities share their cou
 """
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.settings import Setting, is_standard, radius_constants, resolve
-from mnljax.agents.states import Resumable, Stamped, checked_update, with_carried_state
+from mnljax.agents.resumable import Resumable, on_view
+from mnljax.agents.settings import Episode, Formula, Setting, formula, recorded, resolve
+from mnljax.agents.states import Stamped
 from mnljax.backend.axes import dot, total
 from mnljax.kernels.linalg import safe_sqrt
 from mnljax.models import FiniteModel, LogitModel, Trajectory
-from mnljax.pytree import Node
+from mnljax.pytree import Scalar
 from mnljax.solvers.dirichlet import dirichlet
 
 
-class PosteriorSampling(Resumable):
+class PosteriorSampling(Resumable[LogitModel, Array]):
     """Plans in one draw from a Dirichlet posterior. The state is the [U, T, N] counts."""
 
     concentration: Setting  # the prior's weight on each outcome
 
     models: ClassVar = (LogitModel,)
+    standard_units: ClassVar = True
     reads_features: ClassVar = False
 
     def first_state(self, model: LogitModel) -> Array:
@@ -36,35 +38,32 @@ class PosteriorSampling(Resumable):
         """[U, T, N] outcome probabilities."""
         return dirichlet(key, counts + resolve(self.concentration, model), model.mask)
 
-    @with_carried_state
-    def plan(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
-        model = model.in_units()
+    def planned(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
         return planning.solve(model, self.draw(key, model, state)).plan(model)
 
-    @checked_update
-    def update(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
+    def learnt(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
         return model.counted(state, trajectory)
 
     def log_determinants(self, model: LogitModel, state: Array) -> Array:
         return _log_determinants(state)
 
-    def constants(self, model: LogitModel, episode: Array | int = 1) -> dict[str, Array]:
-        return {"concentration": resolve(self.concentration, model)}
+    def constants(self, model: LogitModel, episode: Episode = 1) -> dict[str, Array]:
+        return recorded(model, 1, concentration=self.concentration)
 
     def working_size(self, model: LogitModel) -> int:
         return 12 * math.prod(model.count_shape)
 
 
-class AzarRadius(Node):
+class AzarRadius(Formula[FiniteModel]):
     """7L for Hoeffding's bonus and √(8L) for Bernstein's, with L = log(5SAT/δ).
 
     The paper's T is the number of steps in the whole run. Here it is kH, the steps so far.
     """
 
-    delta: Any
+    delta: Scalar
     bernstein: bool = struct.field(pytree_node=False)
 
-    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+    def __call__(self, model: FiniteModel, episode: Episode) -> Array:
         steps = jnp.asarray(episode, float) * model.horizon
         log_term = jnp.log(5.0 * model.states * model.actions * steps / self.delta)
         return jnp.sqrt(8 * log_term) if self.bernstein else 7 * log_term
@@ -76,7 +75,7 @@ class CountsAndValues(Stamped):
     solution: planning.Solution  # for the next episode
 
 
-class OptimisticValueIteration(Resumable):
+class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
     """Empirical frequencies plus a bonus that shrinks with the visits n. An untried pair has Q = H.
 
     Hoeffding's bonus is βH/√n. Bernstein's is β·√(Var V/n) + (7/12)·β²H/n. With `as_proved`, Q
@@ -93,21 +92,16 @@ class OptimisticValueIteration(Resumable):
     def first_state(self, model: FiniteModel) -> CountsAndValues:
         return self._solved(model, model.no_counts(), jnp.int32(0), None)
 
-    def replanned(self, model: FiniteModel, state: CountsAndValues) -> CountsAndValues:
-        return self._solved(model, state.counts, state.episodes, None)
-
-    @with_carried_state
-    def plan(self, key: Array, model: FiniteModel, state: CountsAndValues) -> planning.Plan:
-        return state.solution.plan(model.in_units(self.standard_units))
-
-    @checked_update
-    def update(
-        self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
+    def replanned(
+        self, model: FiniteModel, state: CountsAndValues, changed: bool = False
     ) -> CountsAndValues:
-        state = self.learnt(model, state, trajectory)
-        return self._solved(model, state.counts, state.episodes, state.solution)
+        return self._solved(
+            model, state.counts, state.episodes, None if changed else state.solution
+        )
 
-    @checked_update
+    def planned(self, key: Array, model: FiniteModel, state: CountsAndValues) -> planning.Plan:
+        return state.solution.plan(model)
+
     def learnt(
         self, model: FiniteModel, state: CountsAndValues, trajectory: Trajectory
     ) -> CountsAndValues:
@@ -117,30 +111,26 @@ class OptimisticValueIteration(Resumable):
     def log_determinants(self, model: FiniteModel, state: CountsAndValues) -> Array:
         return _log_determinants(state.counts)
 
-    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
-        return radius_constants(self.radius, model, episode)
+    def constants(self, model: FiniteModel, episode: Episode = 1) -> dict[str, Array]:
+        return recorded(model, episode, radius=self.radius)
 
-    @with_carried_state
+    @on_view
     def diagnose(
-        self, key: Array, model: FiniteModel, state: Any, truth: Array
+        self, key: Array, model: FiniteModel, state: CountsAndValues, truth: Array
     ) -> dict[str, Array]:
-        frequencies = _frequencies(model, state.counts)
-        return {
-            "bonus": state.solution.mean_bonus(model.in_units(self.standard_units), frequencies)
-        }
+        return {"bonus": state.solution.mean_bonus(model, _frequencies(model, state.counts))}
 
     def working_size(self, model: FiniteModel) -> int:
         return 3 * math.prod(model.count_shape) + 2 * model.horizon * model.states * model.actions
 
     @property
-    def standard_units(self) -> Any:
-        return is_standard(self.radius)
+    def standard_units(self) -> bool | Array:
+        return formula(self.radius).is_standard
 
     def _solved(
         self, model: FiniteModel, counts: Array, episodes: Array, last: planning.Solution | None
     ) -> CountsAndValues:
-        model = model.in_units(self.standard_units)
-        radius, horizon = resolve(self.radius, model, episodes + 1), model.horizon
+        radius, horizon = resolve(self.radius, model, episodes + 1), model.value_span
         visits = total(counts)
         rate = jnp.where(model.uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
         if self.bernstein:
@@ -150,7 +140,7 @@ class OptimisticValueIteration(Resumable):
             fixed = radius * horizon * jnp.sqrt(rate)
         fixed = jnp.where(model.uncertain & (visits == 0), horizon, fixed)
 
-        def backup(stage: Any, values: Array) -> Array:
+        def backup(stage: tuple[Array, ...], values: Array) -> Array:
             frequencies, fixed, rate, ceiling = stage
             mean = dot(frequencies, values)
             to_go = mean + fixed
@@ -162,9 +152,7 @@ class OptimisticValueIteration(Resumable):
         if self.as_proved and last is not None:
             ceiling = jnp.where(model.rewards > -jnp.inf, last.q - model.rewards, horizon)
         tables = _frequencies(model, counts), fixed, rate, ceiling
-        solution = planning.backward_induction(
-            model, backup, tables, limits=(0, horizon), relative=not self.as_proved
-        )
+        solution = model.solve(backup, tables, limits=(0, horizon), relative=not self.as_proved)
         return CountsAndValues(counts, episodes, solution)
 
 

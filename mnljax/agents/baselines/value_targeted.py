@@ -1,21 +1,21 @@
 """UCRL-VTR (Ayoub et al. 2020), with a one-hot mixture feature for each outcome of each pair."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
-from mnljax.agents.settings import Setting, is_standard, resolve
-from mnljax.agents.states import Resumable, Stamped, checked_update, with_carried_state
+from mnljax.agents.resumable import Resumable, on_view
+from mnljax.agents.settings import Episode, Gain, GrowingRadius, Setting, formula, recorded, resolve
+from mnljax.agents.states import Stamped
 from mnljax.backend.axes import extremes, positions, take, total
 from mnljax.backend.matrices import matvec
 from mnljax.kernels import ridge
 from mnljax.kernels.linalg import log_determinant
-from mnljax.models import FiniteModel, Trajectory
-from mnljax.pytree import Node
+from mnljax.models import FiniteModel, LogitModel, Trajectory
 
 
 class Regressions(Stamped):
@@ -34,26 +34,24 @@ def _certain_reward(model: FiniteModel) -> Array:
     return model.as_table(jnp.zeros(())) if paid is None else extremes(paid, model.mask)[0]
 
 
-class SelfNormalisedRadius(Node):
+class SelfNormalisedRadius(GrowingRadius[FiniteModel]):
     """β_h = √(λN) + ((H − h + 1)/2)·√(2·log(T/δ) + log det(M/λ)), as in Algorithm 3.
 
     There are N pairs, and δ is split over the T stages that have their own Gram matrix M.
     """
 
-    delta: Any
+    regularization: Setting
 
-    def of(self, factor: Array, regularization: Array, steps_left: Array) -> Array:
-        stages, pairs = factor.shape[2:4]
-        diagonal = jnp.stack([row[j] for j, row in enumerate(factor)])
-        log_det = total(jnp.log(diagonal**2 / regularization)).sum(axis=1, keepdims=True)
-        noise = steps_left / 2 * jnp.sqrt(2 * jnp.log(stages / self.delta) + log_det)
-        return jnp.sqrt(regularization * pairs) + noise
+    def after(self, model: FiniteModel, episode: Episode, gain: Gain) -> Array:
+        _, stages, pairs = model.count_shape
+        noise = model.steps_left / 2 * jnp.sqrt(2 * (jnp.log(stages / self.delta) + gain()))
+        return jnp.sqrt(resolve(self.regularization, model) * pairs) + noise
 
 
-class ValueTargetedRegression(Resumable):
+class ValueTargetedRegression(Resumable[FiniteModel, Regressions]):
     """Regresses the value that followed on x, the values of all outcomes: Q = r + xᵀw + β‖x‖."""
 
-    radius: Setting | SelfNormalisedRadius
+    radius: Setting
     regularization: Setting
 
     models: ClassVar = (FiniteModel,)
@@ -64,26 +62,20 @@ class ValueTargetedRegression(Resumable):
         start = jnp.sqrt(resolve(self.regularization, model)) * jnp.eye(outcomes, outcomes + 1)
         return self._solved(model, start[..., None, None] * jnp.ones(table))
 
-    def replanned(self, model: FiniteModel, state: Regressions) -> Regressions:
+    def replanned(
+        self, model: FiniteModel, state: Regressions, changed: bool = False
+    ) -> Regressions:
         return self._solved(model, state.factor)
 
-    @with_carried_state
-    def plan(self, key: Array, model: FiniteModel, state: Regressions) -> planning.Plan:
-        return state.solution.plan(model.in_units(self.standard_units))
-
-    @checked_update
-    def update(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:
-        return self.replanned(model, self.learnt(model, state, trajectory))
+    def planned(self, key: Array, model: FiniteModel, state: Regressions) -> planning.Plan:
+        return state.solution.plan(model)
 
     def log_determinants(self, model: FiniteModel, state: Regressions) -> Array:
         return 2 * log_determinant(state.factor).sum(axis=-1)
 
-    @checked_update
     def learnt(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:
         pairs = model.pairs(trajectory)
-        x = trajectory.where_observed(
-            model.along(state.regressors(model.in_units(self.standard_units)), pairs)
-        )
+        x = trajectory.where_observed(model.along(state.regressors(model), pairs))
         every_pair = positions(model.states * model.actions)
 
         def observe(factor: Array, sample: tuple[Array, ...]) -> tuple[Array, None]:
@@ -99,17 +91,14 @@ class ValueTargetedRegression(Resumable):
         samples = pairs.reshape(turns), x.reshape(len(x), *turns).swapaxes(0, 1), y.reshape(turns)
         return state.replace(factor=jax.lax.scan(observe, state.factor, samples)[0])
 
-    def constants(self, model: FiniteModel, episode: Array | int = 1) -> dict[str, Array]:
-        constants = {"regularization": resolve(self.regularization, model)}
-        if isinstance(self.radius, SelfNormalisedRadius):  # β then differs from run to run
-            return constants | {"delta": self.radius.delta}
-        return constants | {"radius": resolve(self.radius, model)}
+    def constants(self, model: FiniteModel, episode: Episode = 1) -> dict[str, Array]:
+        return recorded(model, 1, regularization=self.regularization, radius=self.radius)
 
-    @with_carried_state
+    @on_view
     def diagnose(
-        self, key: Array, model: FiniteModel, state: Any, truth: Array
+        self, key: Array, model: FiniteModel, state: Regressions, truth: Array
     ) -> dict[str, Array]:
-        model, factor = model.in_units(self.standard_units), state.factor
+        factor = state.factor
         error = matvec(factor[:, :-1], model.probabilities(truth)) - factor[:, -1]
         distance = jnp.sqrt(jnp.square(error).sum(axis=(0, 2)))[:, None]
         _, width = ridge.predict(factor, state.regressors(model))
@@ -126,28 +115,30 @@ class ValueTargetedRegression(Resumable):
         """So it is once a few runs' regressions fill the cache."""
         return 3 * math.prod(model.count_shape) * (model.outcomes + 1) > 2**17
 
-    def cap(self, model: FiniteModel) -> Array:
+    def cap(self, model: LogitModel) -> Array:
         return model.in_units(self.standard_units).user_values(model.steps_left)
 
     @property
-    def standard_units(self) -> Any:
-        return is_standard(self.radius)
+    def standard_units(self) -> bool | Array:
+        return formula(self.radius).is_standard
 
     def _radius(self, model: FiniteModel, factor: Array) -> Array:
         """β for each stage, as a [T, 1] table."""
-        if isinstance(self.radius, SelfNormalisedRadius):
-            return self.radius.of(factor, resolve(self.regularization, model), model.steps_left)
-        return model.as_table(resolve(self.radius, model))
+
+        def gain() -> Array:
+            relative = factor / jnp.sqrt(resolve(self.regularization, model))
+            return log_determinant(relative).sum(axis=1, keepdims=True)
+
+        return model.as_table(jnp.asarray(formula(self.radius).after(model, 1, gain), float))
 
     def _solved(self, model: FiniteModel, factor: Array) -> Regressions:
-        def backup(stage: Any, values: Array) -> Array:
+        def backup(stage: tuple[Array, ...], values: Array) -> Array:
             factor, radius, mask, uncertain, certain = stage
             x = jnp.where(mask, values - certain, 0)
             prediction, width = ridge.predict(factor, x)
             return certain + jnp.where(uncertain, prediction + radius * width, total(x))
 
-        model = model.in_units(self.standard_units)
         radius, certain = self._radius(model, factor), _certain_reward(model)
         tables = factor, radius, model.mask, model.uncertain, certain
-        solution = planning.backward_induction(model, backup, tables, limits=(0, model.steps_left))
+        solution = model.solve(backup, tables, limits=(0, model.steps_left))
         return Regressions(factor, solution)

@@ -7,12 +7,11 @@ from flax import struct
 from jax import Array
 
 from mnljax.agents.parts import WithRadius
-from mnljax.agents.settings import is_standard, resolve
 from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels.likelihood import softmax
 from mnljax.kernels.linalg import block_dot, safe_sqrt, squared_norm, whiten
 from mnljax.models import FiniteModel
-from mnljax.pytree import Node
+from mnljax.pytree import Node, Scalar
 
 
 class Pair(Node):
@@ -24,7 +23,7 @@ class Pair(Node):
     whitener: Array  # [b, b], the W with WᵀW = 𝓗⁻¹
     radius: Array  # β
     horizon: int = struct.field(pytree_node=False)
-    restraint: Any = 1.0  # less for an outlying pair under a tuned radius
+    restraint: Scalar = 1.0  # less for an outlying pair under a tuned radius
     values: Any = None  # [U], each outcome's reward plus its next value, for rewards in [0, 1]
 
     @property
@@ -45,7 +44,7 @@ class EllipsoidRegion(Node):
     radius: Array
     episode: Array  # the one that it is for, counted from 1
     prior: Array | None = None  # [b, b, G, 1], the metric's part that is no data, if it is kept
-    tuned: Any = False  # whether the radius is a tuned one
+    tuned: bool | Array = False  # whether the radius is a tuned one
 
     def pairs(self, model: FiniteModel) -> Pair:
         """Every pair at once: each leaf is a [..., T, N] table."""
@@ -53,7 +52,7 @@ class EllipsoidRegion(Node):
         radius = model.as_table(self.radius)
         restraint = jnp.where(self.tuned, model.restraint, 1)
         return Pair(
-            model.features, model.offsets, theta, whitener, radius, model.horizon, restraint
+            model.features, model.offsets, theta, whitener, radius, model.value_span, restraint
         )
 
     def contains(self, theta: Array) -> Array:
@@ -62,15 +61,14 @@ class EllipsoidRegion(Node):
         return (jnp.sqrt(block_dot(error, matvec(self.metric, error))) <= self.radius).all(axis=0)
 
 
-class _EllipsoidSet(WithRadius):
+class _EllipsoidSet(WithRadius[FiniteModel, EllipsoidRegion]):
     reads: ClassVar[str]
 
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> EllipsoidRegion:
         metric = getattr(estimator, self.reads)(model, state)
-        episode = state.episodes + 1
-        radius, prior = resolve(self.radius, model, episode), getattr(state, "prior", None)
-        tuned = jnp.asarray(is_standard(self.radius))
-        return EllipsoidRegion(state.theta, metric, radius, episode, prior, tuned)
+        radius, prior = self.size(model, state), getattr(state, "prior", None)
+        tuned = jnp.asarray(self.standard_units)
+        return EllipsoidRegion(state.theta, metric, radius, state.episodes + 1, prior, tuned)
 
 
 class Ellipsoid(_EllipsoidSet):

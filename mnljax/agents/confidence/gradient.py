@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 from jax import Array
 
 from mnljax.agents.parts import WithRadius
-from mnljax.agents.settings import resolve
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
 from mnljax.solvers.gradient_set import GradientSet
@@ -27,14 +26,13 @@ class GradientRegion(Node):
         return (self.bounds.distance(theta * self.lengths)[0] <= self.bounds.radius).all(axis=0)
 
 
-class GradientConfidence(WithRadius):
+class GradientConfidence(WithRadius[FiniteModel, GradientRegion]):
     """{θ in the ball: ‖G(θ) − G(θ̂)‖ ≤ β in the norm of 𝓗(θ)⁻¹} (Li et al. 2024, Eq. 3)."""
 
     reads: ClassVar = "likelihood"
 
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> GradientRegion:
-        radius = resolve(self.radius, model, state.episodes + 1)
         bound, lengths = model.ball
         data = estimator.likelihood(model, state).in_coordinates(lengths)
-        bounds = GradientSet(data, state.theta * lengths, radius, bound)
+        bounds = GradientSet(data, state.theta * lengths, self.size(model, state), bound)
         return GradientRegion(bounds, lengths, state.episodes)

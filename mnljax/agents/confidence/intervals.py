@@ -22,7 +22,7 @@ class IntervalRegion(Node):
         return self.intervals.contain(self.model.probabilities(theta)).all(axis=(0, 1))
 
 
-class IntervalConfidence(Node, ConfidenceSet):
+class IntervalConfidence(Node, ConfidenceSet[FiniteModel, IntervalRegion]):
     """The set of an estimator that keeps an interval for each outcome probability."""
 
     reads: ClassVar = "intervals"

@@ -1,12 +1,12 @@
 """The estimator of `logit_ucb`: a Kalman filter that finds the scale of its own prior."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.estimators.online import LaplaceFilter, OnlineEstimate
-from mnljax.agents.settings import resolve
+from mnljax.agents.settings import Episode, Formula, resolve
 from mnljax.backend.axes import dot, take, total
 from mnljax.backend.matrices import inverse_cholesky, matmul, matvec
 from mnljax.kernels.likelihood import covariance, indicator, mean_feature
@@ -20,9 +20,9 @@ from mnljax.kernels.linalg import (
     whiten,
 )
 from mnljax.kernels.omd import Iterate, Observation, accumulate, projected_step
-from mnljax.models import FiniteModel, Trajectory
+from mnljax.models import FiniteModel, Model, Trajectory
 from mnljax.models.trajectory import takes_pieces
-from mnljax.pytree import Node
+from mnljax.pytree import Scalar
 
 # Tuned: the logit variance up to which a step is not tempered, and how many determined directions
 # of θ the prior's present scale counts for.
@@ -42,7 +42,7 @@ class AdaptiveFilter(LaplaceFilter):
       then taken far from the truth.
     """
 
-    adapts: Any = 1.0  # 0 turns them off
+    adapts: Scalar = 1.0  # 0 turns them off
 
     @takes_pieces
     def update(
@@ -62,8 +62,9 @@ class AdaptiveFilter(LaplaceFilter):
         trust = jnp.where(self.adapts > 0, jnp.minimum(chance / _SURPRISING, 1), 1)
         return accumulate(iterate, seen, trust * covariance(p, seen.features))
 
-    def _widened(self, state: Any, whitener: Array) -> OnlineEstimate:
+    def _widened(self, state: OnlineEstimate, whitener: Array) -> OnlineEstimate:
         iterate, prior = state.iterate, state.prior
+        assert prior is not None
         pull = matvec(prior, iterate.theta)
         size = total(block_dot(iterate.theta, pull))
         determined = total(total(len(pull) - inner(matmul(whitener, prior), whitener, 2)))
@@ -87,12 +88,15 @@ class AdaptiveFilter(LaplaceFilter):
         return seen._replace(features=(share[:, None] * features), offsets=offsets)
 
 
-class StandardisedPrior(Node):
+class StandardisedPrior(Formula):
     """The prior under which a typical pair's centred logits have this standard deviation."""
 
-    logit_scale: Any
+    logit_scale: Scalar
 
-    standard: ClassVar = 1
+    is_standard: ClassVar = True
 
-    def __call__(self, model: FiniteModel, episode: Any) -> Array:
+    def __call__(self, model: Model, episode: Episode) -> Scalar:
         return 1 / self.logit_scale**2
+
+    def recorded(self, name: str, model: Model, episode: Episode) -> dict[str, Scalar]:
+        return super().recorded(name, model, episode) | {"logit_scale": self.logit_scale}

@@ -1,7 +1,7 @@
 """The estimator of `certified_ucb`. docs/certified.md states and proves what it guarantees."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.agents.estimators.mle import MaximumLikelihood
 from mnljax.agents.parts import Estimator
+from mnljax.agents.settings import Episode, recorded
 from mnljax.agents.states import CountedEstimate
 from mnljax.backend.axes import choose, total
 from mnljax.kernels.counts import Counts
@@ -19,7 +20,7 @@ from mnljax.kernels.intervals import Intervals, frequency_intervals
 from mnljax.kernels.likelihood_set import likelihood_ellipsoid
 from mnljax.models import FiniteModel, Trajectory
 from mnljax.models.trajectory import takes_pieces
-from mnljax.pytree import Node
+from mnljax.pytree import Node, Scalar
 
 _SETTLING_FITS = 16  # each one starts from the last one's intervals, and narrows them
 
@@ -40,7 +41,7 @@ class IntervalEstimate(CountedEstimate):
         )
 
 
-class AnytimeIntervals(Node, Estimator):
+class AnytimeIntervals(Node, Estimator[FiniteModel, IntervalEstimate]):
     """Intervals that hold every outcome probability at all times, with probability 1 − δ.
 
     Half of δ goes to each pair's own frequencies, which count after every episode. The other half
@@ -48,7 +49,7 @@ class AnytimeIntervals(Node, Estimator):
     other. It has no reverse derivative.
     """
 
-    delta: Any
+    delta: Scalar
     refit: int = struct.field(pytree_node=False)
 
     def init(self, model: FiniteModel) -> IntervalEstimate:
@@ -66,11 +67,11 @@ class AnytimeIntervals(Node, Estimator):
             jax.lax.stop_gradient(jnp.array([self.delta, model.bound])),
         )
 
-    def check_state(self, model: FiniteModel, state: Any) -> None:
-        premises = getattr(state, "premises", None), self.delta, model.bound
-        if premises[0] is None or validation.is_traced(premises):
+    def check_state(self, model: FiniteModel, state: object) -> None:
+        own = self.delta, model.bound
+        if not isinstance(state, IntervalEstimate) or validation.is_traced(state.premises, own):
             return
-        if not np.allclose(premises[0], premises[1:], rtol=validation.ROUNDING, atol=0):
+        if not np.allclose(state.premises, np.array(own), rtol=validation.ROUNDING, atol=0):
             raise ValueError(
                 "state holds intervals that were proved for another delta or bound; "
                 "keep both as they were, or start afresh and replay your log"
@@ -128,8 +129,8 @@ class AnytimeIntervals(Node, Estimator):
             delta & bound, state.intervals, Intervals(jnp.zeros(()), model.mask.astype(float))
         )
 
-    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
-        return {"delta": jnp.asarray(self.delta, float), "refit": jnp.asarray(self.refit, float)}
+    def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, delta=self.delta, refit=self.refit)
 
     def working_size(self, model: FiniteModel) -> int:
         return MaximumLikelihood(1.0).working_size(model) + 28 * math.prod(model.count_shape)

@@ -1,13 +1,12 @@
 """The regularised maximum-likelihood estimator."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.parts import Estimator
-from mnljax.agents.settings import Setting, is_standard, prior_shape, resolve
+from mnljax.agents.settings import Episode, Setting, formula, prior_shape, recorded, resolve
 from mnljax.agents.states import CountedEstimate
 from mnljax.kernels.counts import Counts
 from mnljax.models import LogitModel, Trajectory
@@ -20,7 +19,7 @@ class LikelihoodEstimate(CountedEstimate):
     residual: Array  # the most by which the last Newton step changed a difference of logits
 
 
-class MaximumLikelihood(Node, Estimator):
+class MaximumLikelihood(Node, Estimator[LogitModel, LikelihoodEstimate]):
     """Eq. 1 of Li et al. (2024), by Newton's method from the last estimate.
 
     It keeps outcome counts, not the history, so its cost does not grow with the episodes. The
@@ -30,9 +29,8 @@ class MaximumLikelihood(Node, Estimator):
     regularization: Setting  # λ_k
     kappa: Setting | None = None  # for the Gram matrix (λ/κ)·I + Σφφᵀ; 1 if not given
 
-    @property
-    def centres_features(self) -> Any:
-        return is_standard(self.regularization)
+    def centred(self, model: LogitModel) -> LogitModel:
+        return model.centred(formula(self.regularization).is_standard)
 
     def diagnose(self, state: LikelihoodEstimate) -> dict[str, Array]:
         return {"estimator_residual": state.residual}
@@ -67,11 +65,8 @@ class MaximumLikelihood(Node, Estimator):
         kappa = resolve(1.0 if self.kappa is None else self.kappa, model)
         return self.likelihood(model, state).gram(state.theta, kappa)
 
-    def constants(self, model: LogitModel, episode: Any) -> dict[str, Array]:
-        constants = {"regularization": resolve(self.regularization, model, episode)}
-        return (
-            constants if self.kappa is None else constants | {"kappa": resolve(self.kappa, model)}
-        )
+    def constants(self, model: LogitModel, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, regularization=self.regularization, kappa=self.kappa)
 
     def working_size(self, model: LogitModel) -> int:
         size, outcomes = model.parameter_shape[0], model.count_shape[0]

@@ -1,6 +1,7 @@
 """Estimators whose cost per episode is constant."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +9,12 @@ from flax import struct
 from jax import Array
 
 from mnljax.agents.parts import Estimator
-from mnljax.agents.settings import Setting, is_standard, prior_shape, resolve
+from mnljax.agents.settings import Episode, Setting, formula, prior_shape, recorded, resolve
 from mnljax.agents.states import Stamped
 from mnljax.backend.matrices import matvec, transposed
 from mnljax.kernels.linalg import sandwich
 from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
 from mnljax.models import FiniteModel, Trajectory
-from mnljax.models.basis import Basis
 from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
 
@@ -38,33 +38,39 @@ class OnlineEstimate(Stamped):
     def moved(self, change: Array, inverse: Array) -> Self:
         return self._mapped(lambda x: matvec(change, x), lambda x: sandwich(transposed(inverse), x))
 
-    def as_one_block(self, basis: Basis) -> Self:
-        dense = jax.vmap(basis.dense, -1, -1)
-        return self._mapped(lambda x: basis.in_order(x)[:, None], lambda x: dense(x)[:, :, None])
+    def as_one_block(self) -> Self:
+        assert self.stamp
+        basis, dense = self.stamp.basis, jax.vmap(self.stamp.basis.dense, -1, -1)
+        own = self._mapped(lambda x: basis.in_order(x)[:, None], lambda x: dense(x)[:, :, None])
+        return own.replace(stamp=self.stamp.replace(basis=basis.as_one_block()))
 
-    def _mapped(self, vector: Any, matrix: Any) -> Self:
+    def _mapped(self, vector: Callable, matrix: Callable) -> Self:
         theta, hessian, theta_lost, hessian_lost = self.iterate
         iterate = Iterate(vector(theta), matrix(hessian), vector(theta_lost), matrix(hessian_lost))
         return self.replace(iterate=iterate, prior=jax.tree.map(matrix, self.prior))
 
 
-class OnlineEstimator(Node, Estimator):
+class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
     """Starts from θ = 0 and the matrix λI, and takes one `step` for each transition."""
 
     step_size: Setting  # η
     regularization: Setting  # λ
 
-    @property
-    def centres_features(self) -> Any:
-        return is_standard(self.regularization)
+    def laid_out(self, model: FiniteModel, state: object) -> FiniteModel:
+        dense = isinstance(state, OnlineEstimate) and state.theta.shape[1] == 1
+        return model.as_one_block() if dense and model.parameter_shape[1] > 1 else model
+
+    def centred(self, model: FiniteModel) -> FiniteModel:
+        return model.centred(formula(self.regularization).is_standard)
 
     def information(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         return state.iterate.hessian
 
-    def precision(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+    def standard_errors(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         """Steps of η/k·I⁻¹ leave a variance of η²/(2η − 1) times the MLE's, or none finite."""
         step = resolve(self.step_size, model)
-        return state.iterate.hessian * jnp.maximum(2 * step - 1, _NO_PRECISION) / step**2
+        share = jnp.maximum(2 * step - 1, _NO_PRECISION) / step**2
+        return model.standard_errors(share * state.iterate.hessian)
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         theta = jnp.zeros(model.parameter_shape)
@@ -95,25 +101,23 @@ class OnlineEstimator(Node, Estimator):
         )
         return state.replace(iterate=iterate, episodes=state.episodes + 1)
 
-    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
-        return {
-            "step_size": resolve(self.step_size, model),
-            "regularization": resolve(self.regularization, model),
-        }
+    def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:
+        return recorded(model, 1, step_size=self.step_size, regularization=self.regularization)
 
 
 class OnlineMirrorDescent(OnlineEstimator):
     """Mirror descent on a second-order model of each loss (Li et al. 2024, Eq. 9)."""
 
+    hessian = OnlineEstimator.information
+
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         return mirror_step(iterate, seen, resolve(self.step_size, model), model.ball)
-
-    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
-        return state.iterate.hessian
 
 
 class LaplaceFilter(OnlineEstimator):
     """Mirror descent with no ball. At η = 1 it is the extended Kalman filter for θ ~ N(0, 1/λ)."""
+
+    hessian = OnlineEstimator.information
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         first = super().init(model)
@@ -122,28 +126,22 @@ class LaplaceFilter(OnlineEstimator):
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         return mirror_step(iterate, seen, resolve(self.step_size, model), None)
 
-    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
-        return state.iterate.hessian
-
-    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
-        scale = getattr(self.regularization, "logit_scale", None)
-        return super().constants(model, episode) | ({} if scale is None else {"logit_scale": scale})
-
 
 class ImplicitMirrorDescent(OnlineEstimator):
     """Mirror descent on each loss itself (Li et al. 2024, Eq. 8)."""
 
+    hessian = OnlineEstimator.information
+
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         return implicit_step(iterate, seen, resolve(self.step_size, model), model.ball)
-
-    def hessian(self, model: FiniteModel, state: OnlineEstimate) -> Array:
-        return state.iterate.hessian
 
 
 class OnlineNewton(OnlineEstimator):
     """The online Newton step of RRL-MNL (Cho et al. 2024), in a Gram matrix weighted by κ/2."""
 
     kappa: Setting
+
+    gram = OnlineEstimator.information
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         return super().init(model).replace(is_gram=True)
@@ -152,11 +150,8 @@ class OnlineNewton(OnlineEstimator):
         kappa, step_size = resolve(self.kappa, model), resolve(self.step_size, model)
         return online_newton_step(iterate, seen, kappa, step_size, model.ball)
 
-    def precision(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+    def standard_errors(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         raise ValueError("the online Newton step keeps no Hessian, so it has no standard errors")
 
-    def gram(self, model: FiniteModel, state: OnlineEstimate) -> Array:
-        return state.iterate.hessian
-
-    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
-        return super().constants(model, episode) | {"kappa": resolve(self.kappa, model)}
+    def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:
+        return super().constants(model, episode) | recorded(model, 1, kappa=self.kappa)

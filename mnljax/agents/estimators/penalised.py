@@ -4,21 +4,19 @@ A given η and 𝔸 are in the user's units. Both estimators give the divergence
 estimate, and the bound on log C that Theorem 1's radius needs.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.estimators.mle import LikelihoodEstimate, MaximumLikelihood
 from mnljax.agents.parts import Estimator
-from mnljax.agents.settings import Setting, is_standard, resolve
+from mnljax.agents.settings import Episode, Setting, prior_shape, recorded, resolve
 from mnljax.backend.axes import largest
 from mnljax.backend.matrices import inverse_cholesky, matmul, transposed
 from mnljax.kernels import ridge
 from mnljax.kernels.divergence import GaussianDivergence, LogitDivergence
-from mnljax.kernels.linalg import identity, log_determinant, log_determinants, sandwich
-from mnljax.models import LinearGaussianModel, LogitModel, Trajectory
+from mnljax.kernels.linalg import identity, log_determinant, sandwich
+from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory
 from mnljax.pytree import Node
 
 
@@ -26,38 +24,35 @@ class Penalty(Node):
     """A user's own 𝔸."""
 
     matrix: Array  # [d, d], or [d] for a diagonal
-    norm: Any  # its largest eigenvalue
+    norm: Array  # its largest eigenvalue
 
 
 class PenalisedLikelihood(MaximumLikelihood):
-    """For finite and factored models. A full `penalty` needs the model `as_one_block`."""
+    """For finite and factored models."""
 
     penalty: Penalty | None = None
 
     def divergence(self, model: LogitModel, state: LikelihoodEstimate) -> LogitDivergence:
         return LogitDivergence.around(self.likelihood(model, state), state.theta)
 
-    def standard_errors(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
-        return model.standard_errors(self.hessian(model, state))
+    def laid_out(self, model: LogitModel, state: object) -> LogitModel:
+        full = self.penalty is not None and self.penalty.matrix.ndim == 2
+        return model.as_one_block() if full and model.parameter_shape[1] > 1 else model
 
-    def log_determinants(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
-        return log_determinants(self.hessian(model, state))
+    def centred(self, model: LogitModel) -> LogitModel:
+        return model
+
+    def working_size(self, model: LogitModel) -> int:
+        return super().working_size(model) + _dense_size(self.penalty, model)
 
     def log_volume_ratio(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
-        return self.divergence(model, state).log_volume_ratio(model.largest_variance * model.gram)
-
-    def squared_bound(self, model: LogitModel) -> Array:
-        """B²_𝔸 ≥ ‖θ*‖²_𝔸, with all stages' parameters stacked."""
-        own = 1.0 if model.family is None else model.family.penalty_norm
-        norm = own if self.penalty is None else self.penalty.norm
-        return norm * model.parameter_shape[2] * (model.bound / model.feature_scale) ** 2
+        return self.divergence(model, state).log_volume_ratio(model.variance_bounds[1] * model.gram)
 
     def penalty_matrix(self, model: LogitModel) -> Array:
         """𝔸 in stored coordinates. A tuned η multiplies the features' spread instead."""
         if self.penalty is None:
             own = model.user_metric if model.family is None else model.family.penalty
-            own = jnp.where(is_standard(self.regularization), model.spread, own)
-            return jnp.expand_dims(own, 3)
+            return prior_shape(self.regularization, model, own)
         matrix = self.penalty.matrix
         if matrix.ndim == 2:
             matrix = jnp.expand_dims(matrix, 2)
@@ -67,6 +62,10 @@ class PenalisedLikelihood(MaximumLikelihood):
             )
             matrix = identity(len(diagonal), diagonal.ndim - 1) * diagonal
         return jnp.expand_dims(sandwich(transposed(model.basis.axes), matrix), 3)
+
+
+def _dense_size(penalty: Penalty | None, model: Model) -> int:
+    return 0 if penalty is None else model.dim**2 * (model.stage_size + 8)
 
 
 def _trust(model: LinearGaussianModel, theta: Array, inputs: Array, following: Array) -> Array:
@@ -85,7 +84,7 @@ class RegressionEstimate(Node):
     episodes: Array
 
 
-class LeastSquares(Node, Estimator):
+class LeastSquares(Node, Estimator[LinearGaussianModel, RegressionEstimate]):
     """For linear-Gaussian models, where the penalised MLE is a ridge regression of s′ on z.
 
     Under the model's own 𝔸, the rows of θ share one n × n matrix, ηI + Σzzᵀ/σ². Any other
@@ -144,8 +143,14 @@ class LeastSquares(Node, Estimator):
         growth = log_determinant(state.root) - log_determinant(self._prior_root(model))
         return model.dim // len(state.root) * growth
 
-    def squared_bound(self, model: LinearGaussianModel) -> Array:
-        return (model.penalty_norm if self.penalty is None else self.penalty.norm) * model.bound**2
+    def centred(self, model: LinearGaussianModel) -> LinearGaussianModel:
+        return model
+
+    def constants(self, model: LinearGaussianModel, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, regularization=self.regularization)
+
+    def working_size(self, model: LinearGaussianModel) -> int:
+        return _dense_size(self.penalty, model)
 
     def _prior_root(self, model: LinearGaussianModel) -> Array:
         weight = resolve(self.regularization, model)

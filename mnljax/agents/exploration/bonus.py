@@ -1,29 +1,29 @@
 """Rules that add a closed-form bonus to the plan of the estimate."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
-from mnljax.agents.parts import Rule
+from mnljax.agents.parts import Region, Rule
 from mnljax.backend.axes import dot
 from mnljax.backend.lanes import over_last_axis
 from mnljax.kernels.bonus import LEMMA_3_WEIGHT, largest_squared_norm, whitened_taylor_bonus
 from mnljax.kernels.linalg import safe_sqrt, whiten
 from mnljax.models import FiniteModel
-from mnljax.pytree import Node
+from mnljax.pytree import Node, Scalar
 
 
-class Greedy(Node, Rule):
+class Greedy(Node, Rule[Region]):
     """Plan as if the estimate were true."""
 
-    def solve(self, key: Array, model: FiniteModel, region: Any) -> planning.Solution:
+    def solve(self, key: Array, model: FiniteModel, region: Region) -> planning.Solution:
         return planning.solve(model, model.probabilities(region.theta))
 
 
-class Bonus(Node, Rule):
+class Bonus(Node, Rule[EllipsoidRegion]):
     """Q = [r + P V + bonus], clipped to [0, H]. Subclass it and write `bonus`."""
 
     fits: ClassVar[tuple[type, ...]] = Ellipsoid, GramEllipsoid
@@ -37,21 +37,15 @@ class Bonus(Node, Rule):
             pair = pair.replace(values=jnp.where(pair.offsets > -jnp.inf, values + level, 0))
             return dot(pair.probabilities, values) + self.bonus(pair)
 
-        tables = region.pairs(model)
-        return planning.backward_induction(
-            model,
-            over_last_axis(backup),
-            tables,
-            limits=(0, model.horizon),
-            relative=True,
-            with_level=True,
-        )
+        tables, limits = region.pairs(model), (0, model.value_span)
+        backups = over_last_axis(backup)
+        return model.solve(backups, tables, limits=limits, relative=True, with_level=True)
 
 
 class TaylorBonus(Bonus):
     """The second-order bonus of Lemma 3 (Li et al. 2024, Eq. 11)."""
 
-    second_order: Any = LEMMA_3_WEIGHT
+    second_order: Scalar = LEMMA_3_WEIGHT
 
     fits: ClassVar = (Ellipsoid,)
 

@@ -1,6 +1,6 @@
 """The rule of UCRL-MNL-LL, which maximises each backup over its confidence set."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ class Maximisers(Node):
     residual: Array  # [H, N], the gain that one more step of the solver promised
 
 
-class ExactOptimism(Node, Rule):
+class ExactOptimism(Node, Rule[GradientRegion]):
     """Q = [r + max over the set of P_θ V], clipped to [0, H] (Li et al. 2024, Eq. 6).
 
     The problem is not convex. A local solver starts from the last episode's maximisers and, at
@@ -49,7 +49,7 @@ class ExactOptimism(Node, Rule):
         else:
             warm = jnp.moveaxis(last.details.points * region.lengths, 0, 2)
 
-        def backup(stage: Any, values: Array) -> tuple[Array, Maximisers]:
+        def backup(stage: tuple[Array, ...], values: Array) -> tuple[Array, Maximisers]:
             # Put the stage axis back. The pairs to maximise for become the solver's batch axis.
             block, features, offsets, counts, estimate, warm = (x[..., None, :] for x in stage)
             data = bounds.data
@@ -64,12 +64,14 @@ class ExactOptimism(Node, Rule):
 
         per_stage = bounds.data.counts, bounds.estimate[..., None], warm
         tables = model.block, bounds.data.features, model.offsets, *per_stage
-        limits = 0, model.horizon
-        return planning.backward_induction(model, backup, tables, limits=limits, relative=True)
+        return model.solve(backup, tables, limits=(0, model.value_span), relative=True)
 
-    def diagnose(self, solution: planning.Solution) -> dict[str, Array]:
+    def diagnose(
+        self, model: FiniteModel, region: GradientRegion, solution: planning.Solution
+    ) -> dict[str, Array]:
         found: Maximisers = solution.details
-        return {"planner_residual": found.residual.max(), "empty_share": 1 - found.found.mean()}
+        own = {"planner_residual": found.residual.max(), "empty_share": 1 - found.found.mean()}
+        return super().diagnose(model, region, solution) | own
 
     def working_size(self, model: FiniteModel) -> int:
         size, pairs = model.parameter_shape[0], model.states * model.actions

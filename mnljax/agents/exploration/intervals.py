@@ -14,15 +14,13 @@ from mnljax.models import FiniteModel
 from mnljax.pytree import Node
 
 
-class IntervalOptimism(Node, Rule):
+class IntervalOptimism(Node, Rule[IntervalRegion]):
     """Q = r + the largest mean of the next values that the intervals allow."""
 
     fits: ClassVar = (IntervalConfidence,)
 
     def solve(self, key: Array, model: FiniteModel, region: IntervalRegion) -> planning.Solution:
-        return planning.backward_induction(
-            model, Intervals.best, region.intervals.widened(), relative=True
-        )
+        return model.solve(Intervals.best, region.intervals.widened(), relative=True)
 
     def certificate(
         self, model: FiniteModel, region: IntervalRegion, solution: planning.Solution, policy: Array
@@ -32,7 +30,7 @@ class IntervalOptimism(Node, Rule):
         most = dot(model.initial, largest(model.by_action(q[0]))) + solution.baseline[0, 0]
         rewards, policy = payoffs.own / model.reward_scale, policy.reshape(q.shape)
         intervals = region.intervals.widened()
-        least = planning.evaluate(
+        least = model.criterion.evaluate(
             model, intervals, rewards, policy, model.outcome_rewards, Intervals.worst
         )
         sensible = jnp.abs(payoffs.standard.origin).max(axis=(0, 1)) + payoffs.standard.span

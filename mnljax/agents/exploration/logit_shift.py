@@ -1,7 +1,7 @@
 """The rule of `logit_ucb`. It does not depend on the units of rewards or features."""
 
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +10,20 @@ from jax import Array
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, Pair
 from mnljax.agents.parts import Rule
+from mnljax.agents.settings import Episode, recorded
 from mnljax.backend.axes import choose, dot, extremes, largest, take, total
 from mnljax.backend.lanes import over_last_axis
 from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels.likelihood import mean_feature
 from mnljax.kernels.linalg import folded, quadratic_form, safe_sqrt, sandwich, whiten
 from mnljax.models import FiniteModel
-from mnljax.pytree import Node
+from mnljax.pytree import Node, Scalar
 
 # The tuned constants of `LogitShift`'s radius.
 _PATIENCE, _DOUBT, _MOSTLY_PRIOR, _TRIALS, _MOST_MAGNIFIED = 3, 2, 0.6, 4, 1e4
 
 
-class LogitShift(Node, Rule):
+class LogitShift(Node, Rule[EllipsoidRegion]):
     """Raises the next value by β of its standard errors, on a logit scale.
 
     The mean of the outcomes' values lies between the worst and the best of them at a share m.
@@ -39,12 +40,12 @@ class LogitShift(Node, Rule):
       outcome never makes it count as tested.
     """
 
-    growth: Any
+    growth: Scalar
 
     fits: ClassVar = (Ellipsoid,)
 
-    def constants(self, model: FiniteModel, episode: Any) -> dict[str, Array]:
-        return {"radius_growth": jnp.asarray(self.growth, float)}
+    def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, radius_growth=self.growth)
 
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
         episode = region.episode
@@ -66,7 +67,7 @@ class LogitShift(Node, Rule):
         prior = jnp.zeros_like(region.metric) if region.prior is None else region.prior
         untried = folded(sandwich(inverse_cholesky(region.metric), prior))
         tables = region.pairs(model), model.per_pair(untried)
-        solution = planning.backward_induction(model, over_last_axis(backup), tables, relative=True)
+        solution = model.solve(over_last_axis(backup), tables, relative=True)
         return _with_near_ties(model, solution) if model.shared else solution
 
 

@@ -1,7 +1,8 @@
-"""Rules that choose one θ for the whole MDP. Each gives its offset from θ̂, and some diagnostics."""
+"""Rules that choose one θ for the whole MDP, and play its best policy."""
 
+import math
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +10,46 @@ from flax import struct
 from jax import Array
 
 from mnljax import planning
-from mnljax.kernels.divergence import Divergence, LogitDivergence
+from mnljax.agents.confidence.divergence import DivergenceRegion, DivergenceSet, Posterior
+from mnljax.agents.parts import Rule
+from mnljax.agents.settings import Episode, recorded
 from mnljax.models import LogitModel, Model
 from mnljax.pytree import Node
 from mnljax.solvers import ascent, hamiltonian
-
-Choice = tuple[Array, dict[str, Array]]
 
 # By default a search gets more evaluations where they are cheap: this many table entries in all.
 _SEARCH_WORK, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 2**16, 48, 256
 
 
-class JointOptimism(Node):
+class Chosen(NamedTuple):
+    """A θ and its best plan. It stands in for a `Solution`."""
+
+    theta: Array
+    best: planning.Plan
+    diagnostics: dict[str, Array]
+
+    @classmethod
+    def of(cls, model: Model, theta: Array, **diagnostics: Array) -> Chosen:
+        return cls(theta, planning.optimal_plan(model, theta), diagnostics)
+
+    def plan(self, model: Model) -> planning.Plan:
+        return self.best
+
+
+class OneParameter(Node, Rule[DivergenceRegion]):
+    fits: ClassVar[tuple[type, ...]] = DivergenceSet, Posterior
+
+    def for_normal_posterior(self) -> OneParameter:
+        return self
+
+    def diagnose(self, model: Model, region: DivergenceRegion, solution: Any) -> dict[str, Array]:
+        return solution.diagnostics
+
+    def working_size(self, model: LogitModel) -> int:
+        return model.run_size + 8 * math.prod(model.count_shape)
+
+
+class JointOptimism(OneParameter):
     """The θ of the confidence set whose optimal value from the start is highest.
 
     The problem is not convex. A search with restarts gives a point of the set, so a lower bound.
@@ -28,46 +57,47 @@ class JointOptimism(Node):
 
     evaluations: int | None = struct.field(pytree_node=False)
 
-    def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
+    def solve(self, key: Array, model: Model, region: DivergenceRegion) -> Any:
         objective = partial(planning.value_and_gradient, model)
-        best = ascent.maximise(key, objective, divergence, radius, self._budget(model))
-        return best.offset, {"planner_residual": best.promise * model.reward_scale}
+        best = ascent.maximise(
+            key, objective, region.divergence, region.radius, self._budget(model)
+        )
+        residual = best.promise * model.reward_scale
+        return Chosen.of(model, region.theta + best.offset, planner_residual=residual)
 
-    def constants(self, model: Model) -> dict[str, Any]:
-        return {"evaluations": self._budget(model)}
+    def constants(self, model: Model, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, evaluations=self._budget(model))
 
     def _budget(self, model: Model) -> int:
         affordable = _SEARCH_WORK // (model.horizon * model.stage_size)
         return self.evaluations or min(max(affordable, _FEWEST_EVALUATIONS), _MOST_EVALUATIONS)
 
 
-class LaplaceDraw(Node):
+class LaplaceDraw(OneParameter):
     """A normal draw with the posterior's mode and curvature: exact only if that is normal."""
 
-    def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
+    def solve(self, key: Array, model: Model, region: DivergenceRegion) -> Any:
         normal = jax.random.normal(key, model.parameter_shape)
-        return divergence.laplace(normal), {}
-
-    def constants(self, model: Model) -> dict[str, Any]:
-        return {}
+        return Chosen.of(model, region.theta + region.divergence.laplace(normal))
 
 
-class PosteriorDraw(Node):
+class PosteriorDraw(OneParameter):
     """A draw from the posterior: exact if that is normal, and else the end of a fresh chain."""
 
     steps: int | None = struct.field(pytree_node=False)
 
-    def choose(self, key: Array, model: Model, divergence: Divergence, radius: Any) -> Choice:
-        if not isinstance(divergence, LogitDivergence):
-            return LaplaceDraw().choose(key, model, divergence, radius)
-        offset, chances = hamiltonian.sample(key, divergence, self._steps(model))
-        # A block with no data has its normal prior, and would only flatter the rate.
-        seen = divergence.informed()
-        refused = jnp.where(seen, 1 - chances, 0).sum(axis=(0, 1))
-        return offset, {"acceptance_rate": 1 - refused / jnp.maximum(seen.sum(axis=(0, 1)), 1)}
+    def for_normal_posterior(self) -> OneParameter:
+        return LaplaceDraw()
 
-    def constants(self, model: Model) -> dict[str, Any]:
-        return {"steps": self._steps(model)} if isinstance(model, LogitModel) else {}
+    def solve(self, key: Array, model: Model, region: Any) -> Any:
+        offset, chances = hamiltonian.sample(key, region.divergence, self._steps(model))
+        # A block with no data has its normal prior, and would only flatter the rate.
+        seen = region.divergence.informed()
+        refused = jnp.where(seen, 1 - chances, 0).sum() / jnp.maximum(seen.sum(), 1)
+        return Chosen.of(model, region.theta + offset, acceptance_rate=1 - refused)
+
+    def constants(self, model: Model, episode: Episode) -> dict[str, Array]:
+        return recorded(model, episode, steps=self._steps(model))
 
     def _steps(self, model: Model) -> int:
         return self.steps or 10 + model.parameter_shape[0] // 3

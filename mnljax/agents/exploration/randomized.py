@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 from statistics import NormalDist
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def _best_of(draws: list[Array]) -> Array:
     return reduce(jnp.maximum, draws)
 
 
-class Perturbation(Node, Rule):
+class Perturbation(Node, Rule[EllipsoidRegion]):
     """Adds a bonus made from M Gaussian vectors, drawn afresh for each stage."""
 
     def draws(self, model: FiniteModel) -> int:
@@ -53,13 +53,12 @@ class Perturbation(Node, Rule):
             pair, noise = stage
             return dot(pair.probabilities, values) + self.bonus(pair, noise)
 
-        def of_stage(stage: Any, values: Array) -> Array:
+        def of_stage(stage: tuple[Pair, Array, Array], values: Array) -> Array:
             pairs, block, noise = stage
             return over_last_axis(backup)((pairs, take(noise[..., None], block, 2)), values)
 
         tables = region.pairs(model), model.block, self.noise(key, model, region).swapaxes(2, 3)
-        limits = -math.inf, model.horizon
-        return planning.backward_induction(model, of_stage, tables, limits=limits, relative=True)
+        return model.solve(of_stage, tables, limits=(-math.inf, model.value_span), relative=True)
 
     def working_size(self, model: FiniteModel) -> int:
         size, pairs = model.parameter_shape[0], model.states * model.actions

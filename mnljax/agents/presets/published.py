@@ -6,13 +6,12 @@ same in every episode. `delta`, 0.05 by default, enters the papers' formulas; a 
 as √log(1/δ), and is smaller for a pair with outlying features. Both are heuristics.
 """
 
-from typing import Any
-
 from mnljax import validation
 from mnljax.agents import theory, theory_cho
 from mnljax.agents.base import Agent, Uniform
 from mnljax.agents.baselines.tabular import AzarRadius, OptimisticValueIteration, PosteriorSampling
 from mnljax.agents.baselines.value_targeted import SelfNormalisedRadius, ValueTargetedRegression
+from mnljax.agents.confidence.divergence import DivergenceSet, Posterior
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, GramEllipsoid
 from mnljax.agents.confidence.gradient import GradientConfidence
 from mnljax.agents.estimators.mle import MaximumLikelihood
@@ -33,17 +32,17 @@ from mnljax.agents.exploration.randomized import (
 from mnljax.agents.exponential import ExponentialFamilyAgent
 from mnljax.agents.model_based import ModelBasedAgent
 from mnljax.agents.presets.family_choices import FamilyChoices
-from mnljax.agents.presets.tuned import Choices
+from mnljax.agents.presets.tuned import Choices, Given
 from mnljax.agents.settings import Constant
 
 
 def ucrl_mnl_ol(
     *,
     constants: str = "tuned",
-    radius: Any = None,
-    step_size: Any = None,
-    regularization: Any = None,
-    delta: Any = None,
+    radius: Given = None,
+    step_size: Given = None,
+    regularization: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """UCRL-MNL-OL (Li et al. 2024, Algorithm 2): constant cost per episode."""
     choose = Choices("ucrl_mnl_ol", constants, delta)
@@ -57,7 +56,11 @@ def ucrl_mnl_ol(
 
 
 def ucrl_mnl_ll(
-    *, constants: str = "tuned", radius: Any = None, regularization: Any = None, delta: Any = None
+    *,
+    constants: str = "tuned",
+    radius: Given = None,
+    regularization: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """UCRL-MNL-LL (Li et al. 2024, Algorithm 1): maximises every backup over a likelihood set.
 
@@ -75,10 +78,10 @@ def ucrl_mnl_ll(
 def ucrl_mnl(
     *,
     constants: str = "tuned",
-    radius: Any = None,
-    regularization: Any = None,
-    kappa: Any = None,
-    delta: Any = None,
+    radius: Given = None,
+    regularization: Given = None,
+    kappa: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """UCRL-MNL (Hwang and Oh 2023, as in Eqs. 1, 2 and 5 of Li et al.): a bonus that needs κ."""
     choose = Choices("ucrl_mnl", constants, delta)
@@ -94,10 +97,10 @@ def ucrl_mnl(
 def ucrl_mnl_plus(
     *,
     constants: str = "tuned",
-    radius: Any = None,
-    step_size: Any = None,
-    regularization: Any = None,
-    delta: Any = None,
+    radius: Given = None,
+    step_size: Given = None,
+    regularization: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """UCRL-MNL+ (Cho et al. 2024): a Taylor bonus with 3 for 5/2, and a Q that is not capped."""
     choose = Choices("ucrl_mnl_plus", constants, delta)
@@ -108,10 +111,10 @@ def ucrl_mnl_plus(
 def orrl_mnl(
     *,
     constants: str = "tuned",
-    radius: Any = None,
-    step_size: Any = None,
-    regularization: Any = None,
-    delta: Any = None,
+    radius: Given = None,
+    step_size: Given = None,
+    regularization: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """ORRL-MNL (Cho et al. 2024): optimistic sampling along each outcome's centred feature."""
     choose = Choices("orrl_mnl", constants, delta)
@@ -122,11 +125,11 @@ def orrl_mnl(
 def rrl_mnl(
     *,
     constants: str = "tuned",
-    radius: Any = None,
-    step_size: Any = None,
-    regularization: Any = None,
-    kappa: Any = None,
-    delta: Any = None,
+    radius: Given = None,
+    step_size: Given = None,
+    regularization: Given = None,
+    kappa: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """RRL-MNL (Cho et al. 2024): noise of scale σ, the `radius`, along the dominant feature."""
     choose = Choices("rrl_mnl", constants, delta)
@@ -142,12 +145,12 @@ def rrl_mnl(
 def exp_ucrl(
     *,
     constants: str = "tuned",
-    radius: Any = None,
-    regularization: Any = None,
-    penalty: Any = None,
-    delta: Any = None,
+    radius: Given = None,
+    regularization: Given = None,
+    penalty: object = None,
+    delta: Given = None,
     evaluations: int | None = None,
-    warm_up: Any = None,
+    warm_up: Given = None,
 ) -> ExponentialFamilyAgent:
     """Exp-UCRL (Chowdhury et al. 2021): plans in the most optimistic θ of a KL confidence set.
 
@@ -157,18 +160,19 @@ def exp_ucrl(
     """
     choose = FamilyChoices("exp_ucrl", constants, delta)
     budget = None if evaluations is None else validation.count("evaluations", evaluations)
-    prior, radius = choose.prior(regularization, penalty), choose.radius(radius)
-    return ExponentialFamilyAgent(*prior, radius, JointOptimism(budget), choose.warm_up(warm_up))
+    estimator = choose.estimator(regularization, penalty)
+    parts = estimator, DivergenceSet(choose.radius(radius, estimator)), JointOptimism(budget)
+    return ExponentialFamilyAgent(*parts, choose.warm_up(warm_up))
 
 
 def exp_psrl(
     *,
     constants: str = "tuned",
-    regularization: Any = None,
-    penalty: Any = None,
+    regularization: Given = None,
+    penalty: object = None,
     sampler: str = "metropolis",
     steps: int | None = None,
-    warm_up: Any = None,
+    warm_up: Given = None,
 ) -> ExponentialFamilyAgent:
     """Exp-PSRL (Chowdhury et al. 2021): plans in one draw from the posterior of N(0, (η𝔸)⁻¹).
 
@@ -182,22 +186,26 @@ def exp_psrl(
     if steps and not exact:
         raise ValueError("steps is for the 'metropolis' sampler; leave it out with 'laplace'")
     rule = PosteriorDraw(steps) if exact else LaplaceDraw()
-    prior = choose.prior(regularization, penalty)
-    return ExponentialFamilyAgent(*prior, None, rule, choose.warm_up(warm_up))
+    estimator = choose.estimator(regularization, penalty)
+    return ExponentialFamilyAgent(estimator, Posterior(), rule, choose.warm_up(warm_up))
 
 
 def ucrl_vtr(
-    *, constants: str = "tuned", radius: Any = None, regularization: Any = None, delta: Any = None
+    *,
+    constants: str = "tuned",
+    radius: Given = None,
+    regularization: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """UCRL-VTR (Ayoub et al. 2020): the linear-mixture baseline, with one-hot mixture features."""
     choose = Choices("ucrl_vtr", constants, delta)
-    radius = choose("radius", radius, SelfNormalisedRadius(choose.delta))
     regularization = choose("regularization", regularization, Constant(1.0))
+    radius = choose("radius", radius, SelfNormalisedRadius(choose.delta, regularization))
     return ValueTargetedRegression(radius, regularization)
 
 
 def ucbvi(
-    *, bonus: str = "bernstein", constants: str = "tuned", radius: Any = None, delta: Any = None
+    *, bonus: str = "bernstein", constants: str = "tuned", radius: Given = None, delta: Given = None
 ) -> Agent:
     """UCBVI (Azar et al. 2017): empirical frequencies with a "bernstein" or "hoeffding" bonus."""
     bernstein = validation.choice("bonus", bonus, ("bernstein", "hoeffding")) == "bernstein"
@@ -206,12 +214,12 @@ def ucbvi(
     return OptimisticValueIteration(radius, bernstein, as_proved=choose.theory)
 
 
-def psrl(*, constants: str = "tuned", concentration: Any = None) -> Agent:
+def psrl(*, constants: str = "tuned", concentration: Given = None) -> Agent:
     """PSRL (Osband et al. 2013): plans in one draw from a Dirichlet posterior over the outcomes."""
     return PosteriorSampling(Choices("psrl", constants)("concentration", concentration))
 
 
-def greedy(*, step_size: Any = None, regularization: Any = None) -> Agent:
+def greedy(*, step_size: Given = None, regularization: Given = None) -> Agent:
     """Plans in the online estimate of UCRL-MNL-OL, and never explores."""
     choose = Choices("greedy")
     estimator = OnlineMirrorDescent(
@@ -226,7 +234,7 @@ def uniform() -> Agent:
 
 
 def _cho_mirror_descent(
-    choose: Choices, radius: Any, step_size: Any, regularization: Any
+    choose: Choices, radius: Given, step_size: Given, regularization: Given
 ) -> tuple[OnlineMirrorDescent, Ellipsoid]:
     step_size = choose("step_size", step_size, theory_cho.MirrorStepSize())
     proved = theory_cho.MirrorRegularization(step_size)

@@ -1,7 +1,5 @@
 """The two agents that go beyond the papers."""
 
-from typing import Any
-
 from mnljax import validation
 from mnljax.agents.base import Agent
 from mnljax.agents.confidence.ellipsoid import Ellipsoid
@@ -11,15 +9,17 @@ from mnljax.agents.estimators.intervals import AnytimeIntervals
 from mnljax.agents.exploration.intervals import IntervalOptimism
 from mnljax.agents.exploration.logit_shift import LogitShift
 from mnljax.agents.model_based import ModelBasedAgent
-from mnljax.agents.presets.tuned import DEFAULT_DELTA, Choices
+from mnljax.agents.presets.tuned import DEFAULT_DELTA, Choices, Given
+from mnljax.agents.settings import Setting
+from mnljax.pytree import Scalar
 
 
 def logit_ucb(
     *,
-    radius: Any = None,
-    logit_scale: Any = None,
-    step_size: Any = None,
-    regularization: Any = None,
+    radius: Given = None,
+    logit_scale: Given = None,
+    step_size: Given = None,
+    regularization: Given = None,
 ) -> Agent:
     """The agent to start with: one tuned setting for every problem, at constant cost per episode.
 
@@ -28,8 +28,9 @@ def logit_ucb(
     standard deviation of a centred logit, and `regularization` replaces it by the papers' λI.
     """
     choose = Choices("logit_ucb")
+    prior: Setting
     if regularization is None:
-        prior = StandardisedPrior(choose("logit_scale", logit_scale).value)
+        prior = StandardisedPrior(choose.constant("logit_scale", logit_scale).value)
     elif logit_scale is None:
         prior = choose("regularization", regularization)
     else:
@@ -40,7 +41,7 @@ def logit_ucb(
     return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), rule)
 
 
-def certified_ucb(delta: Any = DEFAULT_DELTA, *, refit: int = 16) -> Agent:
+def certified_ucb(delta: Scalar = DEFAULT_DELTA, *, refit: int = 16) -> Agent:
     """Optimism that is proved, with a bound on each plan's regret in `plan.certificate`.
 
     Both hold in all episodes at once with probability 1 − δ (docs/certified.md). `refit` is the

@@ -1,14 +1,16 @@
 """The constants that agents use by default. They are tuned, not proved (docs/agents.md)."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 
 from mnljax import validation
-from mnljax.agents.settings import Constant
+from mnljax.agents.settings import Constant, Formula, Setting
+from mnljax.pytree import Scalar
 
 DEFAULT_DELTA = 0.05
+
+Given = Setting | None  # what a user passes for a constant
 
 # Chosen by `python -m benchmarks.tune`. A constant that is not listed was not tuned, and is 1.
 TUNED: dict[str, dict[str, float]] = {
@@ -32,28 +34,29 @@ TUNED: dict[str, dict[str, float]] = {
 class Choices:
     """Picks each constant of a preset: the user's number, else the paper's or the tuned one."""
 
-    def __init__(self, agent: str, constants: str = "tuned", delta: Any = None) -> None:
+    def __init__(self, agent: str, constants: str = "tuned", delta: Given = None) -> None:
         self.agent = agent
         self.theory = validation.choice("constants", constants, ("tuned", "theory")) == "theory"
         self.delta = DEFAULT_DELTA if delta is None else validation.number("delta", delta, below=1)
 
     @property
-    def log_ratio(self) -> Any:
+    def log_ratio(self) -> Scalar:
         """log δ over its default."""
         log = jnp.log if validation.is_traced(self.delta) else math.log
         return log(self.delta) / math.log(DEFAULT_DELTA)
 
-    def __call__(self, name: str, given: Any, proved: Any = None) -> Any:
+    def __call__(self, name: str, given: Given, proved: Formula | None = None) -> Formula:
         if self.theory and proved is None:
             raise ValueError(
                 f"constants is 'theory', but the paper of {self.agent} gives no value for {name}; "
                 "leave constants out, and pass numbers for any that you want to set"
             )
+        return proved if self.theory and proved and given is None else self.constant(name, given)
+
+    def constant(self, name: str, given: Given) -> Constant:
         if given is not None:
             return Constant(validation.number(name, given, zero=name == "radius"))
-        if self.theory:
-            return proved
-        value: Any = TUNED[self.agent].get(name, 1.0)
+        value: Scalar = TUNED[self.agent].get(name, 1.0)
         if name == "radius":
             value *= self.log_ratio**0.5
         # UCRL-VTR's bonus has no factor H of its own.

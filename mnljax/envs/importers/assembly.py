@@ -16,6 +16,7 @@ from mnljax.envs.importers.rewards import Tables, by_pair, in_play, payoffs
 from mnljax.envs.norms import checked_bound, largest_norm
 from mnljax.models import FactoredModel, FiniteModel
 from mnljax.models.basis import Basis
+from mnljax.planning.criteria import FiniteHorizon
 from mnljax.precision import constant, in_two_parts, on_device, on_host
 from mnljax.validation import ROUNDING, array_module
 
@@ -57,6 +58,7 @@ def assemble(
         successors=None if tables.successors is None else by_pair(tables.successors),
         payoffs=paid,
         initial=initial,
+        criterion=FiniteHorizon(),
         horizon=horizon,
         shared=theta.ndim == 1,
     )

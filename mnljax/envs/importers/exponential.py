@@ -11,7 +11,7 @@ from mnljax.envs.importers.blocks import find_blocks
 from mnljax.envs.importers.rewards import Tables, by_pair, checked_rewards
 from mnljax.envs.importers.whitening import resolution_of
 from mnljax.models.basis import Basis
-from mnljax.models.logit import Family
+from mnljax.models.transitions import Family
 from mnljax.precision import on_device, on_host
 
 

@@ -10,6 +10,7 @@ from mnljax.envs.conditioning import require_solvable
 from mnljax.envs.linear import LinearQuadraticEnv
 from mnljax.envs.norms import checked_bound
 from mnljax.models import LinearGaussianModel
+from mnljax.planning.criteria import QuadraticCost
 
 
 def linear_quadratic(
@@ -71,7 +72,7 @@ def linear_quadratic(
         "bound": checked_bound(bound, system.ravel()),
     }
     leaves = {name: jnp.asarray(value, float) for name, value in fields.items()}
-    model = LinearGaussianModel(**leaves, horizon=horizon)
+    model = LinearGaussianModel(**leaves, criterion=QuadraticCost(), horizon=horizon)
     require_solvable(model, system, (fields["state_cost"], fields["action_cost"]))
     return LinearQuadraticEnv(model, jnp.asarray(system, float))
 

@@ -1,0 +1,204 @@
+"""What the built-in agents share: each call checks its state, and carries it to the model."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mnljax.agents.base import Agent, checked_for, overrides
+from mnljax.agents.states import Stamp, Stamped
+from mnljax.backend.axes import choose
+from mnljax.models import LogitModel, Model, Trajectory
+from mnljax.models.trajectory import takes_pieces
+from mnljax.planning import Plan
+from mnljax.validation import is_traced
+
+
+def on_view(method: Callable) -> Callable:
+    """A compiled `method(self, ..., model, state, ...)`, given the `view` and a carried state."""
+    names = method.__code__.co_varnames[1 : method.__code__.co_argcount]
+
+    @jax.jit
+    def compiled(self: Any, model: Model, state: object, **others: object) -> object:
+        state = self.carried(model, state)
+        return method(self, model=self.view(model, state), state=state, **others)
+
+    @wraps(method)
+    def checked(self: Resumable, *arguments: Any, **named: Any) -> object:
+        given = dict(zip(names, arguments, strict=False), **named)
+        state = self.checked_state(given["model"], given["state"])
+        return compiled(self, **given | {"state": state})
+
+    return checked
+
+
+class Resumable[M: Model, S](Agent[M, S]):
+    """A subclass writes the first four methods. They get its `view`, and a state with no stamp."""
+
+    def first_state(self, model: M) -> S:
+        raise NotImplementedError
+
+    def planned(self, key: Array, model: M, state: S) -> Plan:
+        raise NotImplementedError
+
+    def learnt(self, model: M, state: S, trajectory: Trajectory) -> S:
+        raise NotImplementedError
+
+    def replanned(self, model: M, state: S, changed: bool = False) -> S:
+        """With any plan that it holds made anew. That plan was for another model if `changed`."""
+        return state
+
+    def laid_out(self, model: M, state: S | None) -> M:
+        """The model with its features in the blocks that this state has."""
+        return model
+
+    def view(self, model: Any, state: S | None = None) -> M:
+        """The model as this agent reads it. Tuned constants and given ones have their own units."""
+        return model.in_units(self.standard_units)
+
+    @jax.jit
+    def init(self, model: M) -> S:
+        self.check(model)
+        return self.left(model, self.first_state(self.view(model)))
+
+    @on_view
+    def plan(self, key: Array, model: M, state: S) -> Plan:
+        return self.planned(key, model, state)
+
+    @takes_pieces
+    def update(self, model: M, state: S, trajectory: Trajectory) -> S:
+        trajectory = checked_for(self, model, trajectory, one=True)
+        return _advanced(self, model, self.checked_state(model, state), trajectory, True)
+
+    def observe(self, model: M, state: S, trajectory: Trajectory) -> S:
+        if overrides(self, Resumable, "update"):
+            return self.update(model, state, trajectory)
+        trajectory = checked_for(self, model, trajectory, one=True)
+        return _advanced(self, model, self.checked_state(model, state), trajectory, False)
+
+    def refreshed(self, model: M, state: S) -> S:
+        return _advanced(self, model, state, None, True)
+
+    def checked_state(self, model: M, state: S) -> S:
+        if not (isinstance(state, Stamped) and state.stamp and isinstance(model, LogitModel)):
+            return state
+        stamp = state.stamp
+        if not self.reads_features:
+            return state
+        _require_same_theta(model, stamp)
+        if state.reads_counts:
+            if not is_traced(stamp, model.signature) and not stamp.same_probabilities(model):
+                raise ValueError(
+                    "state holds counts of outcomes under other features, offsets or forbidden "
+                    "actions, which this agent would misread; start afresh, or use an online agent"
+                )
+            return state
+        old, new = stamp.basis.coordinates, model.basis.coordinates
+        same = old.shape == new.shape and (is_traced(old, new) or np.array_equal(old, new))
+        return state if same or old.shape[1] == 1 else state.as_one_block()
+
+    def carried(self, model: Any, state: Any) -> S:
+        """The state in this model's terms, with no stamp."""
+        self._require_form(model, state)
+        if (stamp := _stamp(state)) is None:
+            return state
+        own: Any = self.laid_out(model, state)
+        state = _bare(state)
+        if self.reads_features:
+            changes = own.basis.change_from(stamp.basis), stamp.basis.change_from(own.basis)
+            moved = state.moved(*(change[..., None] for change in changes))
+            state = choose(stamp.same_basis(own.basis), state, moved)
+            # What `checked_state` refuses cannot be raised on traced values, but must not pass.
+            valid = jnp.array_equal(stamp.basis.coordinates, own.basis.coordinates)
+            valid &= stamp.basis.naming == own.basis.naming
+            valid &= stamp.same_probabilities(own) | (not state.reads_counts)
+            state = jax.tree.map(
+                lambda x: jnp.where(valid, x, jnp.nan) if x.dtype.kind == "f" else x, state
+            )
+        view, stale = self.view(model, state), stamp.digest != Stamp.of(own).digest
+        return jax.lax.cond(stale, lambda: self.replanned(view, state, changed=True), lambda: state)
+
+    def entered(self, model: M, state: S) -> S:
+        # An override may compare or rebuild states, and so gets them whole.
+        overridden = any(overrides(self, Resumable, name) for name in ("plan", "update"))
+        return state if overridden else self.carried(model, state)
+
+    def left(self, model: M, state: S) -> S:
+        if not isinstance(state, Stamped):
+            return state
+        return state.replace(stamp=Stamp.of(cast(LogitModel, self.laid_out(model, state))))
+
+    def estimate(self, model: Any, state: Any) -> Array:
+        if (stamp := _stamp(state)) is None or not self.reads_features:
+            self._require_form(model, state)
+            return super().estimate(model, state)
+        _require_same_theta(model, stamp)
+        stages = stamp.basis.unpack(state.theta)
+        if len(stages) != model.parameter_shape[2]:
+            self._require_form(model, state)
+        return stages[0] if model.shared else stages
+
+    def stored_estimate(self, model: M, state: Any) -> Array | None:
+        if not self.reads_features:
+            return None
+        own = self.laid_out(model, state)
+        state = state if _stamp(state) is None else self.carried(model, state)
+        return state.theta if own is model else model.pack(own.unpack(state.theta))
+
+    def _require_form(self, model: M, state: S) -> None:
+        self.check(model)
+        wanted = jax.eval_shape(Resumable.init, self, self.laid_out(model, state))
+        given, own = _bare(state), _bare(wanted)
+        if len({jax.tree.structure(given), jax.tree.structure(own)}) > 1:
+            raise foreign_state(state)
+        for shape, own_shape in zip(
+            *(map(np.shape, jax.tree.leaves(x)) for x in (given, own)), strict=True
+        ):
+            if shape != own_shape:
+                raise ValueError(
+                    f"state holds an array of shape {shape} where this model needs {own_shape}, "
+                    "so it is for a model of other sizes; start from agent.init(model)"
+                )
+
+
+def foreign_state(state: object) -> ValueError:
+    return ValueError(
+        f"state ({type(state).__name__}) was made by another kind of agent; "
+        "start from agent.init(model), or teach it your log with replay"
+    )
+
+
+@jax.jit(static_argnames="replans")
+def _advanced[S](
+    agent: Resumable, model: Model, state: S, trajectory: Trajectory | None, replans: bool
+) -> S:
+    new, view = agent.carried(model, state), agent.view(model, state)
+    new = new if trajectory is None else agent.learnt(view, new, trajectory)
+    new = agent.replanned(view, new) if replans else new
+    return new if _stamp(state) is None else agent.left(model, new)
+
+
+def _bare[S](state: S) -> S:
+    return state.replace(stamp=None) if isinstance(state, Stamped) else state
+
+
+def _stamp(state: object) -> Stamp | None:
+    return state.stamp if isinstance(state, Stamped) else None
+
+
+def _require_same_theta(model: LogitModel, stamp: Stamp) -> None:
+    if stamp.basis.dim != model.dim:
+        raise ValueError(
+            f"state is for d = {stamp.basis.dim}, but this model has d = {model.dim}; "
+            "start from agent.init(model)"
+        )
+    namings = stamp.basis.naming, model.basis.naming
+    if not is_traced(namings) and not np.array_equal(*namings):
+        raise ValueError(
+            "state is for a table with other transitions or actions allowed, so θ's entries "
+            "mean other things; start from agent.init(model), or replay your log"
+        )

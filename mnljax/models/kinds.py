@@ -1,0 +1,11 @@
+"""The kinds of model. They have the same methods wherever their callers do not care which it is."""
+
+from mnljax.models.linear_gaussian import LinearGaussianModel
+from mnljax.models.logit import LogitModel
+
+Model = LogitModel | LinearGaussianModel
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise ValueError(f"model is a {type(model).__name__}; pass a model, such as env.model")
