@@ -79,7 +79,6 @@ def _cell(name: str, family: str, large: bool, core: int | None) -> list[object]
     agent, key = AGENTS[name](), jax.random.key(0)
     swept = rate(partial(mj.sweep, env, agent, seeds, progress=False), seeds)
 
-    # `run` compiles for each length, so it is one call of a length that the sweep suggests.
     episodes = int(np.clip(swept * _SECONDS / 4, 1, 5000))
     alone = [
         seconds(lambda: mj.run(key, env, agent, episodes).regret.block_until_ready())

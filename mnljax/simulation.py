@@ -14,13 +14,14 @@ from mnljax.backend.devices import RUN_OPTIONS
 from mnljax.backend.loops import kept, repeated
 from mnljax.backend.mapping import with_runs_last
 from mnljax.diagnostics import Wanted, measure, wanted
-from mnljax.envs import Dynamics, Env, LinearQuadraticEnv, dynamics_of, truth_of
+from mnljax.envs import Dynamics, Env, dynamics_of, truth_of
 from mnljax.envs.protocols import in_episode
 from mnljax.models import Trajectory
-from mnljax.planning import optimal_plan
 from mnljax.precision import in_float64
 from mnljax.pytree import Node
-from mnljax.tiling import MOST_CHUNK_EPISODES, widest_mapped
+from mnljax.tiling import widest_mapped
+
+_LEAST_ROOM = 2**14  # episodes
 
 
 class Run(Node):
@@ -80,22 +81,27 @@ def run(
         state = agent.checked_state(env.model, state)
     inputs = validation.random_key(key), dynamics_of(env), agent, state, first_episode
     # Only an outermost `jit` may have options. Under `jit`, any new array is traced.
-    nested = validation.is_traced(inputs, jnp.arange(1) + 1)
-    return (_nested_run if nested else _outermost_run)(*inputs, episodes, asked)
+    if validation.is_traced(inputs, jnp.arange(1) + 1):
+        return _nested_run(*inputs, None, episodes, asked)
+    # With the count as a value, one program serves many lengths.
+    room = max(_LEAST_ROOM, 1 << episodes.bit_length())
+    found = _outermost_run(*inputs, episodes, room, asked)
+    regret, record = jax.tree.map(lambda x: x[:episodes], (found.regret, found.diagnostics))
+    return Run(regret, found.state, record)
 
 
 def play_episodes(
     asked: Wanted,
+    room: int,
     key: Array,
     dynamics: Dynamics,
     agent: Agent,
     state: Any,
     first: Array,
-    count: int | Array,
+    count: Array | None,
 ) -> tuple[Any, dict[str, Array]]:
-    """The loop of both `run` and `sweep`: the last state, and each episode's record."""
-    step = partial(_play, key, dynamics, agent, asked)
-    return repeated(step, state, first, count, MOST_CHUNK_EPISODES)
+    """The loop of both `run` and `sweep`: the last state, and a record of length `room`."""
+    return repeated(partial(_play, key, dynamics, agent, asked), state, first, count, room)
 
 
 def _play(
@@ -122,8 +128,6 @@ def _play(
 
 @in_float64
 def _optimal_policy(truth: Any, resolution: Array) -> Any:
-    if isinstance(truth, LinearQuadraticEnv):
-        return optimal_plan(truth.model, truth.parameter).policy
     return truth.optimal_policy(resolution)
 
 
@@ -142,19 +146,17 @@ def _run(
     dynamics: Dynamics,
     agent: Agent,
     state: Any,
-    first_episode: Array,
-    episodes: int,
+    first: Array,
+    count: Array | None,
+    room: int,
     asked: Wanted,
 ) -> Run:
     model = dynamics.model
     state = agent.entered(model, agent.init(model) if state is None else state)
-    state, record = with_runs_last(
-        partial(play_episodes, asked, count=episodes),
-        widest_mapped(model, agent),
-        *(key, dynamics, agent, state, first_episode),
-    )
+    play, widest = partial(play_episodes, asked, room), widest_mapped(model, agent)
+    state, record = with_runs_last(play, widest, key, dynamics, agent, state, first, count)
     return Run(record.pop("regret"), agent.left(model, state), record)
 
 
-_compiled = partial(jax.jit, _run, static_argnames=("episodes", "asked"))
+_compiled = partial(jax.jit, _run, static_argnames=("room", "asked"))
 _nested_run, _outermost_run = _compiled(), _compiled(compiler_options=RUN_OPTIONS)

@@ -41,13 +41,12 @@ def lean_scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> tuple
 def repeated(
     step: Callable[[Any, Any], Any], state: Any, first: Any, count: Any, room: int
 ) -> tuple[Any, Any]:
-    """`lean_scan` over `count` numbers from the `first`.
+    """`lean_scan` over `room` numbers from the `first`, or over only a traced `count` of them.
 
-    If the count is traced, one program serves every length up to `room`. The outputs then have
-    that length, and there is no reverse derivative.
+    Then one program serves every count, but it has no reverse derivative.
     """
-    if isinstance(count, int):
-        return lean_scan(step, state, first + jnp.arange(count))
+    if count is None:
+        return lean_scan(step, state, first + jnp.arange(room))
     once = jax.jit(step)
 
     def turn(index: Any, carry: Any) -> Any:

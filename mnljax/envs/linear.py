@@ -100,6 +100,9 @@ class LinearQuadraticEnv(Node):
         best = riccati.regulate(self.model, self.parameter, refined=True)
         return LinearDynamics(self.model, best, self.parameter)
 
+    def optimal_policy(self, resolution: Any) -> LinearPolicy:
+        return riccati.linear_plan(self.model, self.parameter).policy
+
     def checked_policy(self, policy: Any) -> LinearPolicy:
         """A user's policy, or bare gains of shape [H, k, m] or [k, m], or a `ValueError`."""
         gains, noise = (

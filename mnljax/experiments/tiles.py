@@ -82,7 +82,7 @@ def advance(
     count: Array,
 ) -> tuple[Any, dict[str, Array]]:
     """Play `count` more episodes. The count is a value, so one program serves every length."""
-    one_run = partial(play_episodes, asked, first=done + 1, count=count)
+    one_run = partial(play_episodes, asked, MOST_CHUNK_EPISODES, first=done + 1, count=count)
     return side_by_side(one_run, gpu)(keys, dynamics, agent, state)
 
 
