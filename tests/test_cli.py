@@ -24,9 +24,10 @@ def test_run_writes_results_resumes_and_prunes(tmp_path):
     ]
     assert (out / "regret.png").read_bytes().startswith(b"\x89PNG")
     final = xr.load_dataset(out / "results.nc")["cumulative_regret"].sel(episode=200).mean("seed")
+    assert final.idxmin("agent") == "logit_ucb"
     assert final.sel(agent="UCRL-MNL-OL (tuned)") < final.sel(agent="greedy") / 5
 
-    assert "with 128 episodes left to play" in mnljax(*command, "--episodes", 201).stderr
+    assert "with 160 episodes left to play" in mnljax(*command, "--episodes", 201).stderr
     assert "with 0 episodes left to play" in mnljax(*command, "--episodes", 10).stderr
     assert xr.load_dataset(out / "results.nc").sizes["episode"] == 10
     assert "files: 0" not in mnljax("prune", out, "--dry-run").stdout
