@@ -40,6 +40,25 @@ def test_notebooks_run_at_reduced_size_and_keep_their_outputs(path):
     assert {"display_data"} <= {x["output_type"] for cell in code for x in cell["outputs"]}
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_real_files_and_headings():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert not broken
+
+
 def test_the_api_reference_is_up_to_date():
     built = runpy.run_path(ROOT / "docs" / "build_api.py")
     assert built["page"]() == built["PAGE"].read_text(encoding="utf-8"), "run docs/build_api.py"
