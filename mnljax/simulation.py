@@ -69,7 +69,7 @@ def run(
     """Play `episodes` episodes. Works under `jit`, `vmap` and `grad`.
 
     To continue a run, pass its key, its final `state` and the number of the next episode.
-    `diagnostics` is True to record all (docs/diagnostics.md), or the names of some.
+    `diagnostics` is True to record all (docs/sweeps.md), or the names of some.
     """
     episodes = validation.count("episodes", episodes)
     if not validation.is_traced(first_episode):

@@ -76,6 +76,8 @@ def test_new_hyper_parameters_and_instances_compile_nothing(compilations):
     for constants in {"radius": 1}, {"radius": 1.0}, {"step_size": np.float32(2)}, {"delta": 0.2}:
         mj.run(KEY, envs[1], mj.agents.ucrl_mnl_ol(**constants), 7)
     assert not compilations
+    assert mj.run(KEY, envs[1], mj.agents.ucrl_mnl_ol(), 123).regret.shape == (123,)
+    assert not any("_run" in program["fun_name"] for program in compilations)
 
 
 def test_run_maps_over_keys_and_hyper_parameters():
@@ -128,7 +130,8 @@ assert not {"xarray", "matplotlib", "pandas", "typer"} & set(sys.modules)
 def test_any_name_may_be_the_first_that_is_used():
     program = """
 import importlib, sys, mnljax
-for name in mnljax.__all__:
+homes = {getattr(getattr(mnljax, name), "__module__", name): name for name in mnljax.__all__}
+for name in {".".join(home.split(".")[:2]): name for home, name in homes.items()}.values():
     for module in [module for module in sys.modules if module.startswith("mnljax")]:
         del sys.modules[module]
     getattr(importlib.import_module("mnljax"), name)

@@ -12,6 +12,7 @@ from jax import Array
 from mnljax.agents.base import Agent, checked_for, overrides
 from mnljax.agents.states import Stamp, Stamped
 from mnljax.backend.axes import choose
+from mnljax.backend.lanes import streamlined
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
@@ -23,6 +24,7 @@ def on_view(method: Callable) -> Callable:
     names = method.__code__.co_varnames[1 : method.__code__.co_argcount]
 
     @jax.jit
+    @streamlined
     def compiled(self: Any, model: Model, state: object, **others: object) -> object:
         state = self.carried(model, state)
         return method(self, model=self.view(model, state), state=state, **others)
@@ -173,6 +175,7 @@ def foreign_state(state: object) -> ValueError:
 
 
 @jax.jit(static_argnames="replans")
+@streamlined
 def _advanced[S](
     agent: Resumable, model: Model, state: S, trajectory: Trajectory | None, replans: bool
 ) -> S:

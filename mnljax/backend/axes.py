@@ -66,6 +66,7 @@ def total(x: Array) -> Array:
 
 def sum_to(shape: tuple[int, ...], *factors: Array) -> Array:
     """The product of arrays of one rank, summed over the axes where `shape` has length 1."""
+    factors = tuple(map(computed_once, factors))
     whole = jnp.broadcast_shapes(*(x.shape for x in factors))
     axes, fused = [axis for axis, length in enumerate(whole) if length > shape[axis]], 1
     # Outermost first, so that each sum adds long contiguous rows, and a few short axes at once.

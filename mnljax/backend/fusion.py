@@ -9,6 +9,7 @@ from mnljax.backend.lane_rules import ELEMENTWISE
 # Tuned: storing a value is worth this many repeated operations on it.
 _WORTH_STORING = 12
 _COSTLY = {"div", "erf_inv", "exp", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sqrt"}
+_SCALAR = {"log1p"}  # a loop that has one of these is not vectorised
 _FUSED = (ELEMENTWISE | VIEWS | {"concatenate", "stack"}) - {"fence"}
 
 
@@ -33,7 +34,8 @@ def _before_broadcasts(steps: list[Step]) -> tuple[set[Value], dict[Value, int]]
     for step in (step for step in steps if step.name in _FUSED):
         sources = [viewed.get(x, x) for x in step.inputs]
         for x, source in zip(step.inputs, sources, strict=True):
-            if cost[source] * (_size(step.outputs[0]) // _size(x) - 1) >= _WORTH_STORING:
+            repeats = _size(step.outputs[0]) // _size(x) - 1 + (step.name in _SCALAR)
+            if cost[source] * repeats >= _WORTH_STORING or (cost[source] and _is_long_exp(step)):
                 stored.add(source)
                 cost[source] = 0
         if step.name in VIEWS:
@@ -42,6 +44,11 @@ def _before_broadcasts(steps: list[Step]) -> tuple[set[Value], dict[Value, int]]
             own = _WORTH_STORING // 2 if step.name in _COSTLY else 1
             cost.update(dict.fromkeys(step.outputs, own + sum(cost[x] for x in set(sources))))
     return stored, cost
+
+
+def _is_long_exp(step: Step) -> bool:
+    """In a loop of its own, with nothing broadcast, that is twice as fast."""
+    return step.name == "exp" and _size(step.outputs[0]) > 1000
 
 
 def _size(value: Value) -> int:

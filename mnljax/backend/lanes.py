@@ -6,7 +6,7 @@ neighbouring addresses. The function is traced once, and each of its steps is bo
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -36,11 +36,23 @@ def side_by_side(function: Callable, gpu: bool) -> Callable:
     return partial(_lifted, function, gpu)
 
 
-def with_invariants_hoisted(function: Callable[[], Any]) -> Any:
-    """`function()`, whose loops do just once what is the same in every turn. XLA's do not."""
-    program, shapes = jax.make_jaxpr(function, return_shape=True)()
-    found = _Interpreter(1, fenced=True).call(program, [])
-    return jax.tree.unflatten(jax.tree.structure(shapes), [x.array for x in found])
+def streamlined(function: Callable) -> Callable:
+    """The function with fences, and with loops that do just once what is the same in every turn.
+
+    It is for a part that is called alone or differentiated. A whole run gets the same in one pass.
+    """
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        own = partial(function, *arguments, **named)
+        if target().whole:
+            return own()
+        with targeting(target()._replace(whole=True)):
+            program, shapes = jax.make_jaxpr(lambda: own(), return_shape=True)()
+        found = _Interpreter(1, fenced=True).call(program, [])
+        return jax.tree.unflatten(jax.tree.structure(shapes), [x.array for x in found])
+
+    return call
 
 
 def _lifted(function: Callable, gpu: bool | None, *arguments: Any) -> Any:
@@ -53,7 +65,8 @@ def _lifted(function: Callable, gpu: bool | None, *arguments: Any) -> Any:
     if gpu is None:
         chosen, interpreter = target(), _Interpreter(width)
     else:
-        chosen, interpreter = Target(gpu, width > 1), _Interpreter(width, True, gpu, not gpu)
+        chosen = Target(gpu, width > 1, whole=True)
+        interpreter = _Interpreter(width, True, gpu, not gpu)
     with targeting(chosen), jax.default_matmul_precision("highest"):
         program, shapes = jax.make_jaxpr(function, return_shape=True)(
             *jax.tree.unflatten(structure, one)

@@ -7,9 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from mnljax.backend.fences import computed_once
+from mnljax.backend.target import target
 
 _MOST_SAVED_BYTES = 2**24
 
@@ -66,13 +68,25 @@ def scan_tables(
     A `sparse` step only looks up a few entries, so its tables are not copied out.
     """
     leaves, structure = jax.tree.flatten(tables)
-    leaves = [jnp.moveaxis(leaf, -2, 0) for leaf in leaves]
-    fixed = [leaf[0] if len(leaf) == 1 else None for leaf in leaves]
+    fixed = [leaf[..., 0, :] if leaf.shape[-2] == 1 else None for leaf in leaves]
+    varying = [leaf if own is None else None for leaf, own in zip(leaves, fixed, strict=True)]
 
-    def turn(carry: Any, varying: list[Any]) -> Any:
-        varying = varying if sparse else jax.tree.map(computed_once, varying)
-        slices = (own if x is None else x for own, x in zip(fixed, varying, strict=True))
-        return step(carry, jax.tree.unflatten(structure, slices))
+    def turn(carry: Any, slices: list[Any]) -> Any:
+        slices = slices if sparse else jax.tree.map(computed_once, slices)
+        filled = (own if x is None else x for own, x in zip(fixed, slices, strict=True))
+        return step(carry, jax.tree.unflatten(structure, filled))
 
-    varying = [leaf if len(leaf) > 1 else None for leaf in leaves]
-    return jax.lax.scan(turn, carry, varying, length=length, reverse=reverse)
+    def indexed(carry: Any, index: Any) -> Any:
+        at = partial(
+            jax.lax.dynamic_index_in_dim,
+            index=index,
+            axis=-2,
+            keepdims=False,
+            allow_negative_indices=False,
+        )
+        return turn(carry, jax.tree.map(lambda x: at(x, axis=x.ndim - 2), varying))
+
+    if target().wide and not target().gpu:
+        return jax.lax.scan(indexed, carry, np.arange(length, dtype=np.int32), reverse=reverse)
+    stacks = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), varying)
+    return jax.lax.scan(turn, carry, stacks, length, reverse)

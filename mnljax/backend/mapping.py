@@ -35,7 +35,8 @@ def with_runs_last(function: Callable, widest: int, *arguments: Any) -> Any:
         with jax.default_matmul_precision("highest"):
             return function(*jax.tree.unflatten(structure, leaves))
 
-    program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
+    with targeting(Target(whole=True)):
+        program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
     # A rule of ours could not follow a named axis, or a value that the function closes over.
     if program.effects or any(isinstance(x, jax.core.Tracer) for x in program.consts):
         return flat(*leaves)
@@ -48,11 +49,9 @@ def _runs(leaves: Sequence[Any], mapped: Sequence[bool]) -> tuple[int, ...]:
     return next((x.shape[:1] for x, each in zip(leaves, mapped, strict=True) if each), ())
 
 
-def _plain(*leaves: Any, program: core.ClosedJaxpr, mapped: Sequence[bool], **_: Any) -> list:
-    one = core.jaxpr_as_fun(program)
-    return (jax.vmap(one, [0 if each else None for each in mapped]) if any(mapped) else one)(
-        *leaves
-    )
+def _plain(*leaves: Any, function: Callable, mapped: Sequence[bool], **_: Any) -> list:
+    axes = [0 if each else None for each in mapped]
+    return jax.tree.leaves((jax.vmap(function, axes) if any(mapped) else function)(*leaves))
 
 
 def _shapes(*leaves: Any, program: core.ClosedJaxpr, mapped: Sequence[bool], **_: Any) -> list:
@@ -106,10 +105,10 @@ def _for_platform(
 ) -> list[Array]:
     gpu, runs = takes_gpu_form(platform), _runs(leaves, mapped)
     if not runs:
-        with targeting(Target(gpu)):
+        with targeting(Target(gpu, whole=True)):
             return specialised(jax.make_jaxpr(function)(*leaves) if gpu else program, leaves, gpu)
     if runs == (0,):
-        return _plain(*leaves, program=program, mapped=mapped)
+        return _plain(*leaves, function=function, mapped=mapped)
     width = runs[0] if gpu else even_width(runs[0], widest)
     return jax.tree.leaves(_in_tiles(side_by_side(function, gpu), runs[0], width, mapped, leaves))
 

@@ -45,18 +45,17 @@ def matmul(left: Array, right: Array) -> Array:
     return computed_once(add_all(left[:, j, None] * right[j] for j in range(len(right))))
 
 
-def inverse_cholesky(matrix: Array, minor: bool = False) -> Array:
+def inverse_cholesky(matrix: Array) -> Array:
     """The lower-triangular W with WᵀW = M⁻¹, for positive definite M of shape [d, d, ...].
 
-    Small matrices are factorised side by side, about ten times faster than one at a time. That is
-    slow to compile beyond d = 8, and not worth it where the work is a `minor` part of the caller's.
+    Small matrices are factorised side by side, about ten times faster than one at a time.
     """
     size = len(matrix)
     if target().gpu and size <= LONGEST_UNROLLED // 2:
         return _by_entries(matrix)
-    if size <= (LONGEST_UNROLLED // 2 if minor else LONGEST_UNROLLED):
+    if size <= LONGEST_UNROLLED:
         return _by_rows(matrix)
-    if size <= 2 * LONGEST_UNROLLED and (matrix.size > size * size or target().wide) and not minor:
+    if size <= 2 * LONGEST_UNROLLED and (matrix.size > size * size or target().wide):
         return _by_halves(matrix)
     stack = jnp.moveaxis(matrix.reshape(size, size, -1), -1, 0)
     return jnp.moveaxis(_by_library(stack), 0, -1).reshape(matrix.shape)

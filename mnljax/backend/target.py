@@ -11,6 +11,7 @@ class Target(NamedTuple):
 
     gpu: bool = False
     wide: bool = False  # whether runs will advance side by side
+    whole: bool = False  # whether it is part of a program that will be streamlined as a whole
 
 
 # JAX keeps the traces that were made under different values of these apart.

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from mnljax import agents, envs
-from mnljax.agents import wrappers
 from mnljax.experiments.own_modules import OwnModules
 
 # These take functions or environments, which a file cannot hold, or return no environment.
@@ -47,7 +46,7 @@ def _factories(package: Any) -> dict[str, Callable]:
 
 ENVS, NAMED_AGENTS = _factories(envs), _factories(agents)
 # Without the wrappers, which need another agent.
-AGENTS = {name: x for name, x in NAMED_AGENTS.items() if x.__module__ != wrappers.__name__}
+AGENTS = {name: x for name, x in NAMED_AGENTS.items() if "agent" not in x.__annotations__}
 
 
 def _bare(name: str) -> str:

@@ -44,7 +44,7 @@ def sweep(
         agents: agents by label, or one agent. `grid` makes such dicts.
         seeds: how many seeds, counted from 0, or the seeds themselves.
         episodes: the length of each run.
-        diagnostics: True to record all (docs/diagnostics.md), or the names of some.
+        diagnostics: True to record all (docs/sweeps.md), or the names of some.
         key: the root of all randomness; `jax.random.key(0)` by default.
         batch_size: how many runs advance together; by default it suits the device.
         digits: record the episodes that have at most this many significant digits, and the last.

@@ -3,44 +3,32 @@
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mnljax.backend.axes import LONGEST_UNROLLED, as_floats, dot, max_over, sum_over
+from mnljax.backend.axes import as_floats, dot, max_over, sum_over
 from mnljax.backend.fences import computed_once
-from mnljax.backend.matrices import MOST_FUSED_LOADS, inverse_cholesky
+from mnljax.backend.lanes import streamlined
+from mnljax.backend.matrices import inverse_cholesky
 from mnljax.kernels.likelihood import checked_inputs, softmax
 from mnljax.kernels.linalg import checked_metric, safe_sqrt, squared_norm, whiten
 
 LEMMA_3_WEIGHT = 5 / 2
 
 
-def _storing(coordinates: list[Array]) -> Callable[[Array], Array]:
-    """Stores a term if one loop over all the outcomes would read too much to be vectorised."""
-    count = len(coordinates[0])
-    fits = count <= LONGEST_UNROLLED and count * (len(coordinates) + 1) <= MOST_FUSED_LOADS
-    return jnp.asarray if fits else computed_once
-
-
 def mean_centred(size: Callable, probabilities: Array, coordinates: list[Array]) -> Array:
     """Σ_u p_u·size(x_u − E_p x), for vectors x_u given as a list of [U, ...] coordinates."""
-    kept = _storing(coordinates)
-    means = [kept(dot(probabilities, coordinate)) for coordinate in coordinates]
+    means = [dot(probabilities, coordinate) for coordinate in coordinates]
 
     def term(probability: Array, own: list[Array]) -> Array:
-        return kept(probability * size([x - mean for x, mean in zip(own, means, strict=True)]))
+        return probability * size([x - mean for x, mean in zip(own, means, strict=True)])
 
     return sum_over(term, probabilities, coordinates)
 
 
 def largest_squared_norm(whitener: Array, features: Array) -> Array:
     """max_u ‖φ_u‖²_{𝓗⁻¹}."""
-    return computed_once(_largest_squared(whiten(whitener, features)))
-
-
-def _largest_squared(whitened: list[Array]) -> Array:
-    return max_over(lambda own: _storing(whitened)(squared_norm(own)), whitened)
+    return computed_once(max_over(squared_norm, whiten(whitener, features)))
 
 
 def whitened_taylor_bonus(
@@ -52,11 +40,12 @@ def whitened_taylor_bonus(
 ) -> Array:
     """`taylor_bonus` from quantities that a planner already has."""
     first = mean_centred(lambda x: safe_sqrt(squared_norm(x)), probabilities, whitened)
-    second = _largest_squared(whitened)
-    return computed_once(horizon * radius * first + second_order * horizon * radius**2 * second)
+    second = max_over(squared_norm, whitened)
+    return horizon * radius * first + second_order * horizon * radius**2 * second
 
 
 @jax.jit
+@streamlined
 def taylor_bonus(
     theta: ArrayLike,
     hessian: ArrayLike,

@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 
 from mnljax.backend.axes import extremes, largest, sum_to, take, total
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import matvec
 from mnljax.backend.target import target
 from mnljax.kernels import likelihood
@@ -36,7 +35,7 @@ def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, .
     From [K, T, N] weights and [K, n, T, N] vectors to [n, G, T].
     """
     if shape[1] == 1 and vectors.shape[1] <= _WIDEST_SUMMED:
-        table = computed_once(likelihood.mean_feature(weights, vectors))
+        table = likelihood.mean_feature(weights, vectors)
         return sum_to((len(table), shape[2], 1, *table.shape[3:]), table).swapaxes(1, 2)
     if shape[1] == 1:  # one matrix product, far faster than a scatter
         stage = "t" if shape[2] > 1 else ""
@@ -78,7 +77,7 @@ class Counts(NamedTuple):
             features=moved(self.features, 2),
             offsets=moved(self.offsets, 1),
             block=moved(self.block, 0),
-            counts=computed_once(moved(self.counts, 1)),
+            counts=moved(self.counts, 1),
             penalty=None if self.penalty is None else self.penalty[:, :, :, :, None],
         )
         return data, theta[:, :, None]
@@ -92,7 +91,7 @@ class Counts(NamedTuple):
 
     def probabilities(self, theta: Array) -> Array:
         own = per_pair(theta, self.block)
-        return computed_once(likelihood.softmax(own, self.features, self.offsets))
+        return likelihood.softmax(own, self.features, self.offsets)
 
     def summed(self, weights: Array, vectors: Array, theta: Array) -> Array:
         return block_sums(weights, vectors, self.block, theta.shape)
@@ -138,7 +137,7 @@ class Counts(NamedTuple):
 
         def improve(theta: Array) -> tuple[Array, Array]:
             p = data.probabilities(theta)
-            step = -solved(rounded_up(data.hessian(theta, p)), data.gradient(theta, p), minor=True)
+            step = -solved(rounded_up(data.hessian(theta, p)), data.gradient(theta, p))
             return step, data.spread(theta, step).max(axis=tuple(within_run))
 
         theta, residual = damped_newton(improve, arranged, steps)
@@ -159,7 +158,7 @@ class Counts(NamedTuple):
     def in_coordinates(self, lengths: Array) -> Counts:
         """The same data, for the parameter lengths·θ. `lengths` is [b, G, 1]."""
         penalty = identity(len(lengths), lengths.ndim - 1) if self.penalty is None else self.penalty
-        features = computed_once(self.features / per_pair(lengths, self.block))
+        features = self.features / per_pair(lengths, self.block)
         return self._replace(features=features, penalty=penalty / lengths / lengths[:, None])
 
     def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:

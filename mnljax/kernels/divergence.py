@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import dot, max_over, sum_over, total
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.likelihood import log_softmax
@@ -23,9 +22,9 @@ _SMALL_SHIFT = 0.2
 
 def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, Array]:
     """KL(p ‖ q) and q, where q has p's [U, ...] logits plus `shifts`. Accurate at every size."""
-    mean = computed_once(dot(p, shifts))
-    peak = computed_once(jnp.maximum(max_over(jnp.add, log_p, shifts) - mean - 1, 0))
-    weights = computed_once(jnp.exp(log_p + (shifts - (mean + peak))))
+    mean = dot(p, shifts)
+    peak = jnp.maximum(max_over(jnp.add, log_p, shifts) - mean - 1, 0)
+    weights = jnp.exp(log_p + (shifts - (mean + peak)))
     small = _SMALL_SHIFT if shifts.dtype == jnp.float32 else _SMALL_SHIFT / 20
 
     def excess(p: Array, shift: Array, weight: Array) -> Array:
@@ -33,11 +32,9 @@ def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, 
         series = x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720))))
         return jnp.where(jnp.abs(x) < small, p * series, weight - p * (1 + x))
 
-    mass = computed_once(total(weights))
+    mass = total(weights)
     above_one = jnp.where(peak > 0, mass - 1, sum_over(excess, p, shifts, weights))
-    return computed_once(peak + jnp.log1p(computed_once(above_one))), weights * computed_once(
-        1 / mass
-    )
+    return peak + jnp.log1p(above_one), weights * (1 / mass)
 
 
 class Quadratic(NamedTuple):
@@ -78,15 +75,13 @@ class LogitDivergence(NamedTuple):
     @classmethod
     def around(cls, data: Counts, theta: Array) -> LogitDivergence:
         data, centre = data.arranged_for(theta)
-        log_p = computed_once(
-            log_softmax(per_pair(centre, data.block), data.features, data.offsets)
-        )
-        p = computed_once(jnp.exp(log_p))
+        log_p = log_softmax(per_pair(centre, data.block), data.features, data.offsets)
+        p = jnp.exp(log_p)
         hessian = _by_stage(data.hessian(centre, p), theta)
         return cls(data, theta, log_p, p, inverse_cholesky(hessian))
 
     def inner(self, x: Array, y: Array) -> Array:
-        return computed_once(total(total(computed_once(dot(x, y)))))
+        return total(total(dot(x, y)))
 
     def by_block(self, offset: Array) -> tuple[Array, Array, Array]:
         """Each block's share of D, [G, T]; the gradient; and the probabilities at θ̂ + Δ."""
@@ -94,17 +89,17 @@ class LogitDivergence(NamedTuple):
         pull, shifts = data.pull(offset), data.logits(offset)
         kl, probabilities = kl_and_probabilities(self.log_p, self.p, shifts)
         summed = data.summed(data.visits[None], kl[None, None], offset)[0]
-        surplus = computed_once(data.visits * (probabilities - self.p))
+        surplus = data.visits * (probabilities - self.p)
         gradient = data.summed(surplus, data.features, offset) + pull
         shares = _by_stage(summed + dot(offset, pull) / 2, self.theta, leading=0)
         return shares, _by_stage(gradient, self.theta, leading=1), probabilities
 
     def value(self, offset: Array) -> Array:
-        return computed_once(total(total(computed_once(self.by_block(offset)[0]))))
+        return total(total(self.by_block(offset)[0]))
 
     def near(self, offset: Array) -> Quadratic:
         shares, gradient, probabilities = self.by_block(offset)
-        hessian = self.data.hessian(self._for_data(offset), computed_once(probabilities))
+        hessian = self.data.hessian(self._for_data(offset), probabilities)
         whitener = inverse_cholesky(_by_stage(hessian, self.theta))
         step = solve(whitener, gradient)
         level = total(total(shares))
@@ -152,7 +147,7 @@ class GaussianDivergence(NamedTuple):
     row_whitener: Array | None
 
     def inner(self, x: Array, y: Array) -> Array:
-        return computed_once(inner(x, y, 2))
+        return inner(x, y, 2)
 
     def as_offset(self, weights: Array) -> Array:
         if self.row_scale is None:

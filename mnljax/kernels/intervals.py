@@ -8,7 +8,6 @@ from jax import Array
 from jax.scipy.special import xlogy
 
 from mnljax.backend.axes import LONGEST_UNROLLED, choose, largest, max_over, sum_over, total
-from mnljax.backend.fences import computed_once
 
 _NEWTON_STEPS = 4  # each one ends outside the exact interval, so more would only tighten it
 _HALVINGS = 22
@@ -33,9 +32,7 @@ class Intervals(NamedTuple):
     def widened(self) -> Intervals:
         """By more than the rounding of their ends, and of the sums in `best`."""
         slack = _ROUNDING_ULPS * jnp.finfo(self.low.dtype).eps * (self.low < self.high)
-        return Intervals(
-            computed_once(self.low * (1 - slack)), computed_once(self.high * (1 + slack))
-        )
+        return Intervals(self.low * (1 - slack), self.high * (1 + slack))
 
     def contain(self, probabilities: Array) -> Array:
         slack = 1 + _ROUNDING_ULPS * jnp.finfo(probabilities.dtype).eps
@@ -103,9 +100,9 @@ def _log_lower_end(share: Array, rest: Array, budget: Array) -> Array:
     drop = ratio + jnp.sqrt(ratio * (ratio + 2 * rest / share))
     t = jnp.minimum(t, -jnp.log1p(-jnp.minimum(drop, 1)))
     for _ in range(_NEWTON_STEPS):
-        fall = computed_once(-share * jnp.expm1(-t))
+        fall = -share * jnp.expm1(-t)
         divergence = share * t - rest * jnp.log1p(fall / jnp.where(rest > 0, rest, 1))
-        t = computed_once(t - (divergence - budget) * (rest + fall) / fall)
+        t = t - (divergence - budget) * (rest + fall) / fall
     log_share = jnp.where(rest < 0.5, jnp.log1p(-rest), jnp.log(share))
     return jnp.where(seen, log_share - t, -jnp.inf)
 

@@ -12,7 +12,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mnljax.backend.axes import as_floats, dot, extremes, largest, positions, sum_over, total
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import matvec
 
 
@@ -43,9 +42,8 @@ def _shifted_logits(theta: Array, features: Array, offsets: Array) -> Array:
 
 def softmax(theta: Array, features: Array, offsets: Array) -> Array:
     """The outcomes' probabilities, [U, ...]."""
-    # In a loop of its own, with nothing broadcast, the exponential is twice as fast on a CPU.
-    weights = computed_once(jnp.exp(computed_once(_shifted_logits(theta, features, offsets))))
-    return weights * computed_once(1 / total(weights))
+    weights = jnp.exp(_shifted_logits(theta, features, offsets))
+    return weights * (1 / total(weights))
 
 
 def log_softmax(theta: Array, features: Array, offsets: Array) -> Array:
@@ -70,9 +68,8 @@ def outer_sum(weights: Array, features: Array) -> Array:
 
 def covariance(probabilities: Array, features: Array) -> Array:
     """The features' covariance. Centring first keeps it positive semidefinite in float32."""
-    probabilities = computed_once(probabilities)
-    centred = computed_once(features - mean_feature(probabilities, features))
-    return computed_once(outer_sum(probabilities, centred))
+    centred = features - mean_feature(probabilities, features)
+    return outer_sum(probabilities, centred)
 
 
 def gram(features: Array, offsets: Array) -> Array:

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import dot, largest, positions, sum_over, total
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels.counts import Counts, per_pair
 from mnljax.kernels.intervals import Intervals, logit_intervals
@@ -46,17 +45,17 @@ def likelihood_ellipsoid(
     Any centre will do, and the penalised MLE is the best. Features have norm up to 1.
     """
     size, ridge = len(centre), data.regularization
-    log_p = computed_once(log_softmax(per_pair(centre, data.block), data.features, data.offsets))
-    p = computed_once(jnp.exp(log_p))
+    log_p = log_softmax(per_pair(centre, data.block), data.features, data.offsets)
+    p = jnp.exp(log_p)
     reach = 2 * (bound + jnp.sqrt(dot(centre, centre)))
     fall = jnp.where(p > low, jnp.minimum(log_p - jnp.log(low), per_pair(reach, data.block)), 0)
-    weights = computed_once(p * curvature_share(fall))
+    weights = p * curvature_share(fall)
     mass = total(weights)
-    metric = data._replace(counts=data.counts * mass).hessian(centre, computed_once(weights / mass))
+    metric = data._replace(counts=data.counts * mass).hessian(centre, weights / mass)
     whitener, lift = _trusted_whitener(metric)
 
-    whitened = [computed_once(x) for x in whiten(per_pair(whitener, data.block), data.features)]
-    variances = computed_once(squared_norm([x - computed_once(dot(p, x)) for x in whitened]))
+    whitened = whiten(per_pair(whitener, data.block), data.features)
+    variances = squared_norm([x - dot(p, x) for x in whitened])
     shrinkage = 2.0 ** (1 - 2 ** positions(_SHRINKAGES, centre.ndim - 1))
     spread = _smoothing_cost(data, centre, log_p, variances[:, None] * shrinkage)
     trace = ridge * inner(whitener, whitener, 2)
@@ -69,21 +68,21 @@ def likelihood_ellipsoid(
     squared = off_centre + 2 * (level + complexity) + ball
     radius = jnp.sqrt(off_centre) + jnp.sqrt(squared)
     widths = per_pair(radius, data.block) * jnp.sqrt(variances) + _logit_rounding(data, centre, p)
-    return LikelihoodEllipsoid(whitener, radius, logit_intervals(log_p, computed_once(widths)))
+    return LikelihoodEllipsoid(whitener, radius, logit_intervals(log_p, widths))
 
 
 def _trusted_whitener(metric: Array) -> tuple[Array, Array]:
     """The whitener of M + μI, and μ: 0, or M's rounding error where that rivals an eigenvalue."""
     error = ROUNDING_ULPS * jnp.finfo(metric.dtype).eps * diagonal(metric)
-    whitener = inverse_cholesky(metric, minor=True)
+    whitener = inverse_cholesky(metric)
     lift = jnp.where(dot(dot(whitener, whitener), error) < 0.02, 0, largest(error))
-    return inverse_cholesky(metric + identity(len(metric), lift.ndim) * lift, minor=True), lift
+    return inverse_cholesky(metric + identity(len(metric), lift.ndim) * lift), lift
 
 
 def _logit_rounding(data: Counts, centre: Array, p: Array) -> Array:
     """[U, T, N]. Without it, a probability that θ cannot change would clash with itself."""
     sizes = data._replace(features=jnp.abs(data.features)).logits(jnp.abs(centre))
-    sizes = computed_once(sizes + jnp.where(data.offsets > -jnp.inf, jnp.abs(data.offsets), 0))
+    sizes = sizes + jnp.where(data.offsets > -jnp.inf, jnp.abs(data.offsets), 0)
     return 4 * jnp.finfo(p.dtype).eps * (sizes + dot(p, sizes))
 
 
@@ -97,4 +96,4 @@ def _smoothing_cost(data: Counts, centre: Array, log_p: Array, variances: Array)
     each = jnp.minimum(
         jnp.log1p(sum_over(excess, log_p[:, None], variances)), largest(variances) / 2
     )
-    return data.summed(data.visits[None], computed_once(each)[None], centre)
+    return data.summed(data.visits[None], each[None], centre)

@@ -1,6 +1,6 @@
 """Linear algebra on many small matrices: matrix axes first, batch axes last."""
 
-from functools import partial, reduce
+from functools import reduce
 
 import chex
 import jax
@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import add_all, dot, positions, total
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, row_products, transposed
 
 ROUNDING_ULPS = 16  # allowed for the error of a sum of outer products and its factorisation
@@ -63,17 +62,15 @@ def solve(whitener: Array, vector: Array) -> Array:
     return matvec(whitener.swapaxes(0, 1), matvec(whitener, vector))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def solved(matrix: Array, vector: Array, minor: bool = False) -> Array:
+@jax.custom_jvp
+def solved(matrix: Array, vector: Array) -> Array:
     """M⁻¹·vector. Its derivative is one more solve, not a pass through the factorisation."""
-    return solve(inverse_cholesky(matrix, minor), vector)
+    return solve(inverse_cholesky(matrix), vector)
 
 
 @solved.defjvp
-def _solved_jvp(
-    minor: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    whitener = inverse_cholesky(primals[0], minor)
+def _solved_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    whitener = inverse_cholesky(primals[0])
     answer = solve(whitener, primals[1])
 
     def correction(matrix: Array, vector: Array) -> Array:
@@ -90,7 +87,7 @@ def whiten(whitener: Array, vectors: Array) -> list[Array]:
 def folded(matrix: Array) -> Array:
     """The lower-triangular matrix that has the same quadratic form as a symmetric one."""
     index = positions(len(matrix), matrix.ndim - 2)
-    return computed_once(matrix * (1 + jnp.sign(index[:, None] - index)))
+    return matrix * (1 + jnp.sign(index[:, None] - index))
 
 
 def quadratic_form(triangle: Array, vector: Array) -> Array:

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mnljax.backend.axes import as_floats, positions, take
+from mnljax.backend.lanes import streamlined
 from mnljax.backend.matrices import matvec
 from mnljax.kernels import likelihood
 from mnljax.kernels.linalg import checked_metric, compensated_add, rounded_up, solved
@@ -112,6 +113,7 @@ def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, ball: B
 
 
 @jax.jit
+@streamlined
 def omd_step(
     theta: ArrayLike,
     hessian: ArrayLike,

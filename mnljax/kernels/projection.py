@@ -1,6 +1,5 @@
 """The nearest point of a Euclidean ball in a matrix norm: a trust-region problem."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,25 +21,20 @@ class Ball(NamedTuple):
     radius: Any
     lengths: Any = 1.0  # shaped like a point
 
-    def nearest(self, point: Array, metric: Array, minor: bool = False) -> Array:
-        """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...].
-
-        `minor` is as in `inverse_cholesky`.
-        """
+    def nearest(self, point: Array, metric: Array) -> Array:
+        """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...]."""
         batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], jnp.shape(self.radius))
         point = jnp.broadcast_to(point, point.shape[:2] + batch)
         weights = jax.lax.stop_gradient(jnp.square(self.lengths))
-        return _nearest(point, metric, self.radius, weights, minor)[0]
+        return _nearest(point, metric, self.radius, weights)[0]
 
 
-def _shifted_whitener(metric: Array, shift: Array, minor: bool) -> Array:
-    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * shift, minor)
+def _shifted_whitener(metric: Array, shift: Array) -> Array:
+    return inverse_cholesky(metric + identity(len(metric), metric.ndim - 2) * shift)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(4,))
-def _nearest(
-    point: Array, metric: Array, bound: Array, weights: Array, minor: bool
-) -> tuple[Array, Array]:
+@jax.custom_jvp
+def _nearest(point: Array, metric: Array, bound: Array, weights: Array) -> tuple[Array, Array]:
     """x and μ ≥ 0 with M(x − point) + μDx = 0 and ‖x‖_D ≤ bound, for the diagonal D of `weights`.
 
     Newton's method on 1/‖x(μ)‖ = 1/bound rises to the root from μ = 0 (Moré and Sorensen 1983).
@@ -50,7 +44,7 @@ def _nearest(
 
     def improve(carry: Any) -> Any:
         steps, searching, x, multiplier = carry
-        whitener = _shifted_whitener(metric, multiplier * weights, minor)
+        whitener = _shifted_whitener(metric, multiplier * weights)
         # Correcting the last x, instead of solving afresh, also removes its rounding error.
         new_x = x - solve(whitener, matvec(metric, x - point) + multiplier * weights * x)
         whitened, squared = matvec(whitener, weights * new_x), block_dot(new_x, weights * new_x)
@@ -72,12 +66,12 @@ def _nearest(
 
 @_nearest.defjvp
 def _nearest_jvp(
-    minor: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Differentiate the optimality conditions, not the search."""
-    (_, metric, _, weights), (x, multiplier) = primals, _nearest(*primals, minor)
+    (_, metric, _, weights), (x, multiplier) = primals, _nearest(*primals)
     active, outward = multiplier > 0, weights * x
-    whitener = _shifted_whitener(metric, multiplier * weights, minor)
+    whitener = _shifted_whitener(metric, multiplier * weights)
     normal = solve(whitener, outward)
 
     def newton_step(point: Array, metric: Array, bound: Array) -> tuple[Array, Array]:

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import LONGEST_UNROLLED, dot, positions
-from mnljax.backend.fences import computed_once
 from mnljax.kernels.linalg import safe_sqrt
 
 
@@ -33,11 +32,11 @@ def observe(factor: Array, samples: Array) -> Array:
 
     def reflect(samples: Array, pivot: tuple[Any, Array]) -> tuple[Array, Array]:
         j, row = pivot
-        lead, diagonal = computed_once(samples[:, j]), computed_once(row[j])
-        length = computed_once(jnp.sqrt(diagonal**2 + dot(lead, lead)))
+        lead, diagonal = samples[:, j], row[j]
+        length = jnp.sqrt(diagonal**2 + dot(lead, lead))
         new_row = jnp.where(column >= j, diagonal * row + dot(lead[:, None], samples), 0) / length
-        rest = samples - lead[:, None] * computed_once((row + new_row) / (diagonal + length))
-        return computed_once(jnp.where(column > j, rest, 0)), new_row
+        rest = samples - lead[:, None] * ((row + new_row) / (diagonal + length))
+        return jnp.where(column > j, rest, 0), new_row
 
     batch = jnp.broadcast_shapes(factor.shape[2:], samples.shape[2:])
     return _by_rows(reflect, jnp.broadcast_to(samples, samples.shape[:2] + batch), factor)
@@ -48,8 +47,8 @@ def back_substitute(root: Array, right: Array) -> Array:
 
     def eliminate(rest: Array, pivot: tuple[Any, Array]) -> tuple[Array, Array]:
         j, column = pivot
-        solved = computed_once(rest[j] / column[j])
-        return computed_once(rest - column[:, None] * solved), solved
+        solved = rest[j] / column[j]
+        return rest - column[:, None] * solved, solved
 
     right = jnp.broadcast_to(right, jnp.broadcast_shapes(right.shape, root[:, :1].shape))
     return _by_rows(eliminate, right.astype(root.dtype), root.swapaxes(0, 1), reverse=True)
@@ -60,6 +59,6 @@ def predict(factor: Array, x: Array) -> tuple[Array, Array]:
     rest, prediction, squared = x, jnp.zeros(()), jnp.zeros(())
     for j, row in enumerate(factor):
         whitened = rest[j] / row[j]
-        rest = computed_once(rest - whitened * row[:-1])
+        rest = rest - whitened * row[:-1]
         prediction, squared = prediction + whitened * row[-1], squared + whitened**2
     return prediction, safe_sqrt(squared)

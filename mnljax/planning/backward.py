@@ -13,7 +13,6 @@ from flax import struct
 from jax import Array
 
 from mnljax.backend.axes import dot, extremes, largest, take
-from mnljax.backend.lanes import with_invariants_hoisted
 from mnljax.models import LogitModel
 from mnljax.planning.plan import Plan, greedy_policy
 from mnljax.pytree import Node
@@ -120,8 +119,6 @@ def backward_induction(
 ) -> Solution:
     """Q = r + backup(prepare(tables), V'), clipped to `limits`, with V = max_a Q.
 
-    Work that reads only tables that all stages share is done once.
-
     Say that the backup is `relative` if a constant added to V' adds the same to its result. It then
     gets V' less its level, which keeps more digits, and `with_level` that [1] level as a third
     argument. A model with penalties has no lower limit.
@@ -152,9 +149,7 @@ def backward_induction(
     inputs = rewards, model.successors, model.outcome_rewards, tables, limits, _next_stage(levels)
     values = _no_values(model, inputs)
     first = values, values[:1] if long else None
-    _, (q, details, baseline) = with_invariants_hoisted(
-        lambda: model.scan_stages(stage, first, inputs, reverse=True)
-    )
+    _, (q, details, baseline) = model.scan_stages(stage, first, inputs, reverse=True)
     if not long:
         return Solution(q, details, limits, levels, jnp.zeros_like(levels))
     limits = jax.tree.map(lambda x: x - baseline, limits)

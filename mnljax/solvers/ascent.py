@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import choose
-from mnljax.backend.fences import computed_once
 from mnljax.kernels.divergence import Divergence
 
 # As shares of the best value: what a climb must hope to gain on it, and how far it is polished.
@@ -31,13 +30,12 @@ def _inside(divergence: Divergence, radius: Array, offset: Array) -> Array:
 
     The first guess is exact for a quadratic D. The second follows a chord, above a convex D.
     """
-    offset = computed_once(offset)
     far = divergence.value(offset)
     guess = jnp.where(far > radius, jnp.sqrt(radius / far), 1)
     near = divergence.value(guess * offset)
     outwards = guess + (1 - guess) * (radius - near) / (far - near)
     share = jnp.where(near > radius, guess * radius / near, outwards)
-    return computed_once(jnp.where(far > radius, share, 1)) * offset
+    return jnp.where(far > radius, share, 1) * offset
 
 
 def _aim(
@@ -83,7 +81,7 @@ def maximise(
         onwards = current.offset + current.stride * (current.target - current.offset)
         trial = _inside(divergence, radius, jnp.where(fresh, probe, onwards))
         outside = fresh & (number % 4 > 1)
-        value, gradient = objective(computed_once(theta + jnp.where(outside, probe, trial)))
+        value, gradient = objective(theta + jnp.where(outside, probe, trial))
 
         last = current._replace(value=jnp.where(fresh, -jnp.inf, current.value))
         offset, value = jnp.where(outside, 0, trial), jnp.where(outside, -jnp.inf, value)

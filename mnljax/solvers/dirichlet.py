@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import largest, total
-from mnljax.backend.fences import computed_once
 
 
 def _log_gamma(key: Array, concentration: Array) -> Array:
@@ -24,7 +23,7 @@ def _log_gamma(key: Array, concentration: Array) -> Array:
         attempt, result, pending = carry
         normal = draw(attempt, jax.random.normal)
         t = normal / jnp.sqrt(9 * d)
-        log_v = computed_once(3 * jnp.log1p(t))
+        log_v = 3 * jnp.log1p(t)
         # Their test, log U < x²/2 + d(1 − v + log v), with the terms that cancel taken out.
         accept = -draw(attempt + 1, jax.random.exponential) < d * (
             log_v - 3 * t + 1.5 * t**2 - t**3

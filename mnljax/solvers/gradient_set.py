@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import choose, dot, extremes, take
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels import likelihood
 from mnljax.kernels.counts import Counts, per_pair
@@ -41,21 +40,21 @@ class GradientSet(NamedTuple):
         change = data.summed(shift, data.features, theta)
         change += data.pull(theta - self.estimate)
         hessian = data.hessian(theta, p)
-        whitener = inverse_cholesky(hessian, minor=True)
+        whitener = inverse_cholesky(hessian)
         direction = solve(whitener, change)
         distance = jnp.sqrt(jnp.abs(block_dot(change, direction)))
 
         # 𝓗 moves with θ too, by the features' third moment.
         logits = matvec(data.features, per_pair(direction, data.block))
         squares = jnp.square(logits - dot(p, logits))
-        weights = computed_once(data.visits * p * (squares - dot(p, squares)))
+        weights = data.visits * p * (squares - dot(p, squares))
         skew = data.summed(weights, data.features, theta)
         return distance, (change - skew / 2) / (distance + _TINY), hessian, whitener
 
     def centre(self) -> Array:
         """The point of the ball nearest to the MLE in its Hessian's norm."""
         hessian = self.data.hessian(self.estimate, self.data.probabilities(self.estimate))
-        return Ball(self.bound * _AIM).nearest(self.estimate, hessian, minor=True)
+        return Ball(self.bound * _AIM).nearest(self.estimate, hessian)
 
 
 class Maximum(NamedTuple):
@@ -121,7 +120,7 @@ def _ascend(
         weights = jnp.where(count == 0, most, jnp.clip(multipliers, most / 50, most * 1e3))
         metric = weights[0] / radius * hessian + weights[1] / bound * identity(len(x), 3)
         metric += pair.spread(likelihood.covariance(down, pair.features), blocks)
-        root = inverse_cholesky(caution * metric, minor=True)
+        root = inverse_cholesky(caution * metric)
         normals = [matvec(root, normal), matvec(root, x / (_norm(x) + _TINY))]
         ascent = matvec(root, gradient)
         multipliers = _multipliers(

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.backend.axes import choose, dot
-from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import matvec
 from mnljax.kernels.divergence import LogitDivergence
 
@@ -66,7 +65,7 @@ def sample(key: Array, divergence: LogitDivergence, steps: int) -> tuple[Array, 
             position, momentum, _, force = state
             momentum += kick * force
             position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
-            energy, force = energy_and_force(computed_once(position))
+            energy, force = energy_and_force(position)
             return position, momentum + kick * force, energy, force
 
         start = position, momentum, energy, force

@@ -42,7 +42,8 @@ def test_meaningless_combinations_say_what_fits(parts, message):
 
 
 def test_other_combinations_work():
-    mj.check_agent(agents.ModelBasedAgent(MLE, agents.Ellipsoid(0.1), agents.TaylorBonus()))
+    agent = agents.ModelBasedAgent(MLE, agents.Ellipsoid(0.1), agents.TaylorBonus())
+    mj.check_agent(agent, mj.envs.riverswim(3, 4))
 
 
 class PlainTaylor(agents.Bonus):

@@ -26,7 +26,7 @@ main()
 
 def test_a_repeated_command_compiles_nothing_and_gives_the_same(tmp_path):
     file = tmp_path / "e.toml"
-    file.write_text("seeds = 3\nepisodes = 5\n[env]\nname = 'riverswim'\n[agents.ucrl_mnl_ol]")
+    file.write_text("seeds = 3\nepisodes = 5\n[env]\nname = 'riverswim'\n[agents.ucbvi]")
     home = {name: x for name, x in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     home |= dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
 

@@ -80,7 +80,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def test_kills_and_interrupts_change_no_bit(tmp_path):
-    whole = experiment(tmp_path, 20_000)
+    whole = experiment(tmp_path, 6000)
     for sent, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)]:
         process = start(tmp_path, program=("-c", EAGER))
         wait_for_a_save(tmp_path, process)

@@ -19,19 +19,16 @@ def batch_last(x):
     return np.moveaxis(x, (-2, -1), (0, 1))
 
 
-@pytest.mark.parametrize(
-    ("size", "batch", "minor"),
-    [(5, (3,), False), (9, (2, 3), True), (17, (), False), (19, (2, 1), False), (33, (2,), False)],
-)
-def test_the_inverse_factor_matches_numpy(size, batch, minor):
+@pytest.mark.parametrize(("size", "batch"), [(5, (2, 3)), (17, ()), (19, (2, 1)), (33, (2,))])
+def test_the_inverse_factor_matches_numpy(size, batch):
     matrices = definite(np.random.default_rng(0), size, batch)
-    found = jax.jit(linalg.inverse_cholesky, static_argnums=1)(batch_last(matrices), minor)
+    found = jax.jit(linalg.inverse_cholesky)(batch_last(matrices))
     assert_allclose(found, batch_last(np.linalg.inv(np.linalg.cholesky(matrices))), atol=1e-6)
 
 
 def test_the_library_s_factor_has_derivatives_and_maps(float64):
-    matrices = definite(np.random.default_rng(0), 9, (2,))
-    factors = jax.jit(jax.vmap(lambda x: linalg.inverse_cholesky(x + x.T, minor=True)))
+    matrices = definite(np.random.default_rng(0), 17, (2,))
+    factors = jax.jit(jax.vmap(lambda x: linalg.inverse_cholesky(x + x.T)))
     assert_allclose(factors(matrices), np.linalg.inv(np.linalg.cholesky(2 * matrices)), atol=1e-12)
     check_grads(factors, (matrices,), order=2)
 

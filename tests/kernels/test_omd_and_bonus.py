@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
-from scipy.special import softmax
+from scipy.optimize import approx_fprime, minimize
+from scipy.special import logsumexp, softmax
 
 from mnljax import kernels
 from mnljax.kernels.omd import Iterate, Observation, mirror_step
@@ -19,15 +20,19 @@ shapes = st.sampled_from([(5, 3), (18, 20)])
 
 
 @given(seeds, shapes, st.sampled_from([0.3, 100.0]))
-def test_omd_step_matches_algorithm_2(seed, shape, bound):
+def test_omd_step_minimises_equation_9(seed, shape, bound):
     theta, features, outcome, mask = case(seed, *shape)
     theta *= 0.3 / np.linalg.norm(theta)
     matrix, phi, eta = random_metric(np.random.default_rng(seed), len(theta)), features[mask], 2.0
-    p = softmax(phi @ theta)
-    metric = matrix + eta * online.hessian(p, phi)
-    moved = theta - eta * np.linalg.solve(metric, p @ phi - features[outcome])
-    expected = online.project(moved, metric, bound)
+    slope = approx_fprime(theta, lambda x: logsumexp(phi @ x) - features[outcome] @ x)
+    metric = online.hessian(softmax(phi @ theta), phi) + matrix / eta
 
+    def objective(x):
+        pull = metric @ (x - theta)
+        return (slope + pull / 2) @ (x - theta), slope + pull
+
+    ball = {"type": "ineq", "fun": lambda x: bound**2 - x @ x, "jac": lambda x: -2 * x}
+    expected = minimize(objective, theta, jac=True, constraints=ball, tol=1e-14).x
     found = kernels.omd_step(
         theta, matrix, features, outcome, step_size=eta, bound=bound, mask=mask
     )
@@ -36,13 +41,23 @@ def test_omd_step_matches_algorithm_2(seed, shape, bound):
 
 
 @given(seeds, shapes)
-def test_taylor_bonus_matches_lemma_3(seed, shape):
+def test_taylor_bonus_bounds_the_error_of_any_value_over_the_ellipsoid(seed, shape):
     theta, features, _, mask = case(seed, *shape)
-    matrix, phi = random_metric(np.random.default_rng(seed), len(theta)), features[mask]
-    found = kernels.taylor_bonus(theta, matrix, features, radius=0.3, horizon=7, mask=mask)
-    assert_allclose(
-        found, online.taylor_bonus(softmax(phi @ theta), phi, matrix, 0.3, 7), rtol=1e-5
-    )
+    rng, phi = np.random.default_rng(seed), features[mask]
+    matrix, units = random_metric(rng, len(theta)), rng.normal(size=(2000, len(theta)))
+    units /= np.linalg.norm(units, axis=1, keepdims=True)
+    edge = units @ np.linalg.inv(np.linalg.cholesky(matrix))
+    for radius in 0.003, 0.3, 3.0:
+        moved = softmax((theta + radius * edge) @ phi.T, axis=1) - softmax(phi @ theta)
+        found = kernels.taylor_bonus(theta, matrix, features, radius=radius, horizon=7, mask=mask)
+        assert found >= 7 * abs(moved).sum(axis=1).max()  # the worst values within ±H
+
+
+def test_taylor_bonus_is_tight_for_a_small_ellipsoid_in_one_dimension():
+    phi, radius = np.array([[0.0], [1.0], [-3.0]]), 1e-5
+    moved = softmax(phi[:, 0] * (0.4 + radius / 2)) - softmax(phi[:, 0] * 0.4)
+    found = kernels.taylor_bonus([0.4], [[4]], phi, radius=radius, horizon=7)
+    assert_allclose(found, 7 * abs(moved).sum(), rtol=1e-3)
 
 
 def step_then_bonus(mask, outcome):

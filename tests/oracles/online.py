@@ -5,8 +5,9 @@ from scipy.optimize import brentq
 
 
 def hessian(p, phi):
-    """Eq. 7."""
-    return phi.T @ (np.diag(p) - np.outer(p, p)) @ phi
+    """How the mean feature moves with θ, by a complex step, which is exact to rounding."""
+    moved = p * np.exp(1e-30j * phi.T)
+    return (moved @ phi / moved.sum(-1, keepdims=True)).imag / 1e-30
 
 
 def project(point, metric, bound):

@@ -70,6 +70,31 @@ def test_the_same_log_gives_the_same_plan(name):
         assert_allclose(advantages(written.rewritten(first, SAME_SHAPE, seed)), expected, atol=1e-3)
 
 
+def test_the_same_log_gives_the_same_errors_and_the_same_times_to_plan():
+    first = written.random_written(2, S=3, A=2, U=2, H=3)._replace(slack=100)
+    env, agent = first.env(), mj.agents.replanning(mj.agents.logit_ucb())
+    policy = written.sensible_policy(first)
+    log = jax.vmap(lambda key: mj.rollout(key, env, policy))(jax.random.split(KEY, 30))
+
+    def found(problem):
+        model = problem.env().model
+        state = mj.replay(agent, model, log).state
+        return state.plans, agent.standard_errors(model, state)
+
+    plans, errors = found(first)
+    assert 2 < plans < 15
+    for seed in range(3):
+        assert found(written.rewritten(first, SAME_SHAPE, seed))[0] == plans
+        assert_allclose(found(written.rewritten(first, SAME_SHAPE[1:], seed))[1], errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["greedy", "uniform"])
+def test_agents_that_do_not_explore_play_as_they_do_alone(name, as_users_compile):
+    env, agent = chain().env(), EVERY_AGENT[name]()
+    together = mj.sweep(env, agent, 32, 10)["regret"][0, 0, 5]
+    assert_allclose(together, mj.run(mj.run_key(KEY, 0, 5), env, agent, 10).regret, atol=1e-5)
+
+
 def covariate(middle):
     features, successors = np.zeros((2, 5, 2, 2)), np.zeros((2, 5, 2), int)
     features[0, :, 1, 0], features[0, :, 1, 1] = 1, middle + np.arange(-2, 3)
