@@ -43,3 +43,8 @@ def is_key(leaf: Any) -> bool:
 
 def host_array(leaf: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+
+
+def size_of(tree: Any) -> int:
+    """The bytes of its arrays."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -152,7 +152,7 @@ def _run(
     asked: Wanted,
 ) -> Run:
     model = dynamics.model
-    state = agent.entered(model, agent.init(model) if state is None else state)
+    state = agent.begun(model) if state is None else agent.entered(model, state)
     play, widest = partial(play_episodes, asked, room), widest_mapped(model, agent)
     state, record = with_runs_last(play, widest, key, dynamics, agent, state, first, count)
     return Run(record.pop("regret"), agent.left(model, state), record)

@@ -87,6 +87,10 @@ class Agent[M: Model, S](Node):
         """The state as a loop over episodes of one model carries it."""
         return state
 
+    def begun(self, model: M) -> S:
+        """`init`, as `entered` gives it."""
+        return self.entered(model, self.init(model))
+
     def left(self, model: M, state: S) -> S:
         """The inverse of `entered`, at the end of that loop."""
         return state

@@ -125,9 +125,15 @@ class Resumable[M: Model, S](Agent[M, S]):
         return jax.lax.cond(stale, lambda: self.replanned(view, state, changed=True), lambda: state)
 
     def entered(self, model: M, state: S) -> S:
-        # An override may compare or rebuild states, and so gets them whole.
-        overridden = any(overrides(self, Resumable, name) for name in ("plan", "update"))
-        return state if overridden else self.carried(model, state)
+        return state if self._is_overridden else self.carried(model, state)
+
+    def begun(self, model: M) -> S:
+        return self.init(model) if self._is_overridden else self.first_state(self.view(model))
+
+    @property
+    def _is_overridden(self) -> bool:
+        """An override may compare or rebuild states, and so gets them whole."""
+        return any(overrides(self, Resumable, name) for name in ("init", "plan", "update"))
 
     def left(self, model: M, state: S) -> S:
         if not isinstance(state, Stamped):

@@ -61,3 +61,7 @@ def device_bytes(device: Any) -> int | None:
     if device.platform == "cpu":
         return memory.available()
     return (device.memory_stats() or {}).get("bytes_limit") or None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)

@@ -12,6 +12,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from mnljax.backend.fences import computed_once
 from mnljax.backend.target import target
+from mnljax.pytree import size_of
 
 _MOST_SAVED_BYTES = 2**24
 
@@ -29,10 +30,7 @@ def lean_scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> tuple
     are equal, so a length with no divisor near its root saves less.
     """
     length = len(jax.tree.leaves(inputs)[0])
-    size = sum(
-        leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(lambda: state))
-    )
-    if length * size <= _MOST_SAVED_BYTES:
+    if length * size_of(jax.eval_shape(lambda: state)) <= _MOST_SAVED_BYTES:
         return jax.lax.scan(_remat(step), state, inputs)
     blocks = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
     inputs = jax.tree.map(lambda x: x.reshape(blocks, -1, *x.shape[1:]), inputs)

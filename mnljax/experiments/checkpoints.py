@@ -58,12 +58,14 @@ class Saved(NamedTuple):
         arrays = storage.read_arrays(self.path, lambda name: not name.startswith("leaf."))[1]
         return _sums(arrays, ends, lanes)
 
-    def restore(self, ends: np.ndarray, lanes: np.ndarray, like: Any) -> tuple[Sums, Any]:
+    def restore(
+        self, ends: np.ndarray, lanes: np.ndarray, like: Any, width: int
+    ) -> tuple[Sums, Any]:
         """`sums`, and those runs' states in a tile of the form of `like`."""
         arrays = storage.read_arrays(self.path)[1]
         if arrays["ends"][-1] >= ends[-1]:
             raise storage.DamagedError(f"another process has finished {self.path} meanwhile")
-        filled = np.pad(lanes, (0, self.form.width - len(lanes)), mode="edge")
+        filled = lanes.take(np.arange(width), mode="clip")
         state = jax.tree.map(lambda leaf: leaf[..., filled], storage.unflatten(arrays, like))
         return _sums(arrays, ends, lanes), state
 
@@ -71,7 +73,7 @@ class Saved(NamedTuple):
 def _sums(arrays: dict[str, np.ndarray], ends: np.ndarray, lanes: np.ndarray) -> Sums:
     sums, kept = Sums(ends, len(lanes)), arrays["ends"].searchsorted(ends[-1], side="right")
     tables = {name[4:]: x for name, x in arrays.items() if name.startswith("sum.")}
-    sums.add({name: x[:kept, lanes] for name, x in tables.items()}, arrays["ends"][:kept])
+    sums.fill({name: x[:kept, lanes] for name, x in tables.items()}, arrays["ends"][:kept])
     return sums
 
 

@@ -55,9 +55,7 @@ class Folder:
         try:
             self._enter(todo, together, overwrite)
             self._announce(saved, todo, missing)
-            workers.play_jobs(
-                self.experiment, todo, threads, self.checkpoints, self.tables, progress
-            )
+            workers.play_jobs(self.judge, todo, threads, self.checkpoints, self.tables, progress)
             if together:
                 self.locks.release()
                 self._wait_for_others()

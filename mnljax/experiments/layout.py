@@ -156,6 +156,7 @@ def _width(env: Env, agent: Agent, diagnostics: bool, runs: int, device: Any) ->
     """For a thread that has `runs` to play."""
     if device.platform == "cpu":
         return even_width(runs, widest_tile(env.model, agent))
+    # The estimate is generous. A tile that the compiler finds too large is narrowed later.
     room = device_bytes(device) or _UNKNOWN_DEVICE_BYTES
-    fitting = max(room // 2 // tile_bytes(env.model, agent, 1, diagnostics), 1)
+    fitting = max(room // tile_bytes(env.model, agent, 1, diagnostics), 1)
     return math.ceil(runs / math.ceil(runs / fitting))

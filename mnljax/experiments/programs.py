@@ -46,6 +46,13 @@ class Program:
         with self._compiled.first_call:
             return self(*arguments)
 
+    def device_bytes(self, *arguments: Any) -> int:
+        """What a call needs beside its results, by the compiler's own account."""
+        with self._compiled.first_call, jax.enable_x64(self.x64):
+            compiled = self._compiled.function.lower(*jax.tree.leaves(arguments)).compile()
+        account: Any = compiled.memory_analysis()
+        return account.argument_size_in_bytes + account.temp_size_in_bytes
+
     @cached_property
     def _structure(self) -> Any:
         return jax.tree.structure(self.returns)

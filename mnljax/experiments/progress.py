@@ -25,7 +25,9 @@ class Progress:
 
     def expect(self, program: Hashable, episodes: int) -> None:
         with self._lock:
-            self._expected[program] += episodes
+            self._expected += Counter({program: episodes})
+            if program not in self._expected:  # it has been given up
+                del self._played[program]
 
     def doing(self, verb: str, agents: str) -> None:
         with self._lock:
@@ -73,7 +75,7 @@ class Progress:
     def status(self) -> tuple[float, str]:
         """The share of the episodes that are played, and a line of text."""
         with self._lock:
-            share, left = self._played.total() / self._expected.total(), self._time_left()
+            share, left = self._played.total() / max(self._expected.total(), 1), self._time_left()
             doing = sorted(set(self._doing.values()))
         verbs = dict.fromkeys(verb for verb, _ in doing)
         parts = (f"{verb} {', '.join(x for own, x in doing if own == verb)}" for verb in verbs)

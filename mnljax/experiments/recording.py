@@ -1,15 +1,19 @@
 """Which episodes a sweep records, and the sums that it keeps between them."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 RUNS = ("agent", "instance", "seed")
 
 # By default a sweep keeps as many digits as leave each variable within this many values.
 MOST_VALUES = 2**25
 _MOST_DIGITS = 4
+_FEW_SPANS = 16  # a chunk that touches no more is copied to the host as this many rows
 
 
 def recorded_episodes(episodes: int, digits: int) -> np.ndarray:
@@ -48,10 +52,7 @@ def curves(
 
 
 class Sums:
-    """One tile's variables, summed in float64 over each span of episodes up to a recorded one.
-
-    Episodes are added one by one, so no sum depends on where a chunk or a process ended.
-    """
+    """One tile's variables, summed in float64 over each span of episodes up to a recorded one."""
 
     def __init__(self, ends: np.ndarray, runs: int) -> None:
         self.ends, self.runs, self.done = ends, runs, 0
@@ -62,20 +63,56 @@ class Sums:
         """The ends of the spans that have begun. The last may be cut short."""
         return np.append(self.ends[self.ends < self.done], self.done)
 
-    def add(self, record: Mapping[str, np.ndarray], ends: np.ndarray | None = None) -> None:
-        """Add [count, runs] rows: the next episodes, or the sums of a finer record up to `ends`."""
-        if ends is None:
-            ends = self.done + 1 + np.arange(len(record["regret"]))
+    def fill(self, sums: Mapping[str, np.ndarray], ends: np.ndarray) -> None:
+        """From the sums over some spans up to these `ends`, or over the parts of those spans."""
         spans, self.done = np.searchsorted(self.ends, ends), int(ends[-1])
         starts = np.flatnonzero(np.diff(spans, prepend=-1))
-        for name, rows in record.items():
+        for name, rows in sums.items():
             if name not in self.tables:
                 self.tables[name] = np.zeros((len(self.ends), self.runs))
-            table = self.tables[name]
-            with np.errstate(invalid="ignore"):  # a failed run is marked later
-                if len(starts) == len(spans):
-                    table[spans[0] : spans[-1] + 1] += rows
-                    continue
-                for start, stop in pairwise([*starts, len(spans)]):
-                    span = spans[start]
-                    table[span] = np.vstack([table[span], rows[start:stop]]).cumsum(axis=0)[-1]
+            if len(starts) < len(spans):
+                with np.errstate(invalid="ignore"):  # a failed run is marked later
+                    rows = np.add.reduceat(rows, starts)
+            self.tables[name][spans[0] : spans[-1] + 1] = rows[:, : self.runs]
+
+
+class Thinning:
+    """Sums a tile's episodes on its device. They go one by one, so that chunks change no sum."""
+
+    def __init__(self, sums: Sums, width: int) -> None:
+        self._ends, self._done = sums.ends, sums.done
+        span, lanes = self._ends.searchsorted(sums.done, "right"), np.arange(width)
+        self._begun: dict[str, Any] = {  # the sums so far over the span that is under way
+            name: table[span].take(lanes, mode="clip") for name, table in sums.tables.items()
+        }
+
+    def __call__(self, record: Mapping[str, Array], count: int) -> tuple[dict, np.ndarray]:
+        """From the next `count` episodes, a row for each span that they touch, and its end."""
+        episodes = self._done + 1 + np.arange(count)
+        spans = self._ends.searchsorted(episodes)
+        ends = np.minimum(self._ends[spans[0] : spans[-1] + 1], episodes[-1])
+        self._done += count
+        if self._ends[spans[-1]] == spans[-1] + 1:  # every episode so far is recorded
+            return dict(record), ends
+        room = len(record["regret"])
+        rows = np.pad(spans - spans[0], (0, room - count))
+        size = _FEW_SPANS if len(ends) <= _FEW_SPANS else room
+        goes_on = ends[-1] < self._ends[spans[-1]]
+        found = {}
+        with jax.enable_x64():
+            for name, values in record.items():
+                begun = self._begun.get(name, np.zeros(values.shape[1]))
+                found[name], self._begun[name] = _summed(values, rows, count, begun, goes_on, size)
+        return found, ends
+
+
+@jax.jit(static_argnames="size")
+def _summed(
+    values: Array, rows: Array, count: Array, begun: Array, goes_on: Array, size: int
+) -> tuple[Array, Array]:
+    def add(episode: Array, table: Array) -> Array:
+        row = rows[episode]
+        return jax.lax.dynamic_update_index_in_dim(table, table[row] + values[episode], row, 0)
+
+    table = jax.lax.fori_loop(0, count, add, jnp.pad(begun[None], [(0, size - 1), (0, 0)]))
+    return table, jnp.where(goes_on, table[rows[count - 1]], 0)

@@ -24,7 +24,7 @@ class Source(NamedTuple):
     saved: Saved
     lanes: np.ndarray  # [runs], their places in that file
 
-    def only(self, chosen: np.ndarray) -> Source:
+    def only(self, chosen: np.ndarray | slice) -> Source:
         return Source(self.tile.only(chosen), self.saved, self.lanes[chosen])
 
 

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from mnljax import memory
 from mnljax.backend import devices
 from mnljax.experiments import layout
 from mnljax.experiments.experiment import Experiment
-from mnljax.experiments.layout import Tile
 from mnljax.experiments.reuse import Judge, Source
 from mnljax.experiments.workers import Job
+from mnljax.pytree import size_of
 from mnljax.tiling import tile_bytes
 
 # So many programs begin before any goes on. They compile side by side, and are timed early.
@@ -30,13 +29,9 @@ def jobs(
     shards: int = 1,
 ) -> list[Job]:
     """The unfinished tiles, and new ones for the runs that are true in `missing`."""
-
-    def job(tile: Tile, source: Source | None = None) -> Job:
-        place = judge.request.place(tile.agents[0], tile.instances[0], tile.form)
-        return Job(tile, judge.trace(place), source)
-
-    found = [job(source.tile, source) for source in resumed]
-    found += map(job, layout.tiles(judge.programs.experiment, missing, threads, shards))
+    found = [Job.of(judge, source.tile, source) for source in resumed]
+    new = layout.tiles(judge.programs.experiment, missing, threads, shards)
+    found += (Job.of(judge, tile) for tile in new)
     numbers: dict[Any, int] = {}
     met = Counter[Any]()
 
@@ -61,10 +56,7 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
     )
     need, left = max(needs, default=1), devices.device_bytes(threads[0])
     fix = "use a smaller problem or batch_size, or more memory"
-    if left is None:
-        return threads
-    if threads[0].platform != "cpu":
-        memory.require("one batch of runs", need, fix, left)
+    if left is None or threads[0].platform != "cpu":  # there the compiler is asked, tile by tile
         return threads
     memory.require("one batch of runs and the results", need + experiment.result_bytes, fix, left)
     return threads[: (left - experiment.result_bytes) // need]
@@ -72,15 +64,11 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
 
 def require_disk(experiment: Experiment, todo: Sequence[Job], folder: Path) -> None:
     """The results, the sums behind them, the agents' states and the instances."""
-    needed = experiment.result_bytes + sum(map(_size, experiment.envs))
+    needed = experiment.result_bytes + sum(map(size_of, experiment.envs))
     for job in todo:
         sums = 8 * len(experiment.ends) * len(job.programs.advance.returns[1])
-        needed += job.tile.size * sums + _size(job.programs.advance.returns[0])
+        needed += job.tile.size * sums + size_of(job.programs.advance.returns[0])
     usage = shutil.disk_usage(folder)
     if usage.total:  # some network file systems report nothing but zeros
         fix = "free some space, for example with `mnljax prune`, or use a lower `digits`"
         memory.require(f"the files in {folder}", needed, fix, usage.free)
-
-
-def _size(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

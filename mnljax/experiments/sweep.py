@@ -100,7 +100,8 @@ def run_experiment(
 def _in_memory(experiment: Experiment, progress: bool) -> "xr.Dataset":
     programs = Programs(experiment, fresh=False)
     request, threads = Request.of(programs), devices.workers(devices.local_devices())
-    todo = schedule.jobs(Judge(request, programs), [], np.ones(request.shape, bool), threads)
+    judge = Judge(request, programs)
+    todo = schedule.jobs(judge, [], np.ones(request.shape, bool), threads)
     threads, tables = schedule.fitting_threads(experiment, todo, threads), results.Tables(request)
-    workers.play_jobs(experiment, todo, threads, None, tables, progress)
+    workers.play_jobs(judge, todo, threads, None, tables, progress)
     return tables.dataset()

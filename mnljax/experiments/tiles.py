@@ -1,6 +1,7 @@
 """A tile: runs of one kind of agent that advance together, along the last axis of every array."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from itertools import starmap
@@ -15,6 +16,7 @@ from mnljax.agents import Agent
 from mnljax.backend.lanes import over_last_axis, side_by_side
 from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env
+from mnljax.experiments.recording import Sums, Thinning
 from mnljax.models import Model
 from mnljax.pytree import is_key
 from mnljax.simulation import play_episodes
@@ -64,7 +66,7 @@ def begin(
     """The runs' keys and first states."""
 
     def first(instance: Array, seed: Array, model: Model, agent: Agent) -> tuple[Array, Any]:
-        return run_key(key, instance, seed), agent.entered(model, agent.init(model))
+        return run_key(key, instance, seed), agent.begun(model)
 
     # The cast drops weak types, with which `advance` would compile again for its second call.
     found = over_last_axis(first)(instances, seeds, dynamics.model, agent)
@@ -87,15 +89,22 @@ def advance(
 
 
 def chunks(
-    play_more: Callable, state: Any, done: int, episodes: int
-) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
-    """Play a tile to the end, yielding the state after each chunk and its [count, runs] records."""
-    count = 1
-    while done < episodes:
-        count, started = min(count, episodes - done), time.perf_counter()
-        state, record = play_more(state, done, count)
-        played = {name: np.asarray(rows)[:count] for name, rows in record.items()}
-        pace = (time.perf_counter() - started) / count
-        yield state, played
-        done += count
-        count = int(np.clip(CHUNK_SECONDS / max(pace, 1e-9), 1, MOST_CHUNK_EPISODES))
+    play_more: Callable, state: Any, sums: Sums, width: int, ahead: bool
+) -> Iterator[tuple[Any, int]]:
+    """Play a tile to the end. Each chunk goes into `sums`, and yields its state and its length.
+
+    If `ahead`, the device has the next chunk to play while the host deals with this one.
+    """
+    thinned, begun = Thinning(sums, width), deque[Any]()
+    count, done, episodes, clock = 1, sums.done, int(sums.ends[-1]), time.perf_counter()
+    while sums.done < episodes:
+        while done < episodes and len(begun) <= ahead:
+            length = min(count, episodes - done)
+            state, record = play_more(state, done, length)
+            begun.append((state, length, *thinned(record, length)))
+            done += length
+        reached, length, rows, ends = begun.popleft()
+        sums.fill({name: np.asarray(x)[: len(ends)] for name, x in rows.items()}, ends)
+        took, clock = time.perf_counter() - clock, time.perf_counter()
+        count = int(np.clip(CHUNK_SECONDS * length / max(took, 1e-9), 1, MOST_CHUNK_EPISODES))
+        yield reached, length

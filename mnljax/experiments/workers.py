@@ -1,9 +1,11 @@
 """Playing tiles on a pool of threads. XLA releases the GIL, so each keeps a core or a GPU busy."""
 
+import copy
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache, partial
@@ -12,18 +14,20 @@ from typing import Any, NamedTuple
 import jax
 
 from mnljax import stopping, storage
+from mnljax.backend import devices
 from mnljax.backend.caching import make_room_for_programs
 from mnljax.experiments import tiles
 from mnljax.experiments.checkpoints import Checkpoints
-from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Tile
 from mnljax.experiments.programs import TilePrograms
 from mnljax.experiments.progress import Progress
 from mnljax.experiments.recording import Sums
 from mnljax.experiments.results import Tables
-from mnljax.experiments.reuse import Source
+from mnljax.experiments.reuse import Judge, Source
+from mnljax.pytree import size_of
 
 CHECKPOINT_SECONDS = 4.0
+_CHECKPOINT_BYTES = 2**28  # a larger state is saved that much less often
 # How long a stop waits for threads to save. One that is compiling has nothing to save.
 _STOPPING_SECONDS = 3.0
 _WAKING_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
@@ -36,12 +40,31 @@ class Job(NamedTuple):
     programs: TilePrograms
     source: Source | None = None
 
+    @classmethod
+    def of(cls, judge: Judge, tile: Tile, source: Source | None = None) -> Job:
+        place = judge.request.place(tile.agents[0], tile.instances[0], tile.form)
+        return cls(tile, judge.trace(place), source)
+
     def episodes_left(self, episodes: int) -> int:
         return self.tile.size * (episodes - (self.source.saved.done if self.source else 0))
 
+    def narrowed(self, judge: Judge, parts: int) -> Iterator[Job]:
+        """The same runs, in tiles of that share of the width."""
+        form = self.tile.form._replace(width=math.ceil(self.tile.form.width / parts))
+        for start in range(0, self.tile.size, form.width):
+            own = slice(start, start + form.width)
+            tile = self.tile.only(own)._replace(form=form)
+            yield Job.of(judge, tile, self.source and self.source.only(own))
+
+
+class _TooWideError(MemoryError):
+    def __init__(self, parts: int) -> None:
+        super().__init__("one run does not fit the device's memory; use a smaller problem")
+        self.parts = parts
+
 
 def play_jobs(
-    experiment: Experiment,
+    judge: Judge,
     jobs: Sequence[Job],
     threads: Sequence[Any],
     checkpoints: Checkpoints | None,
@@ -51,10 +74,10 @@ def play_jobs(
     """Play each tile to the last episode. An error or Ctrl-C stops all at the end of a chunk."""
     if not jobs:
         return
-    progress = Progress(len(threads), shown)
+    experiment, progress = judge.programs.experiment, Progress(len(threads), shown)
     for job in jobs:
         progress.expect(job.programs, job.episodes_left(experiment.episodes))
-    crew = _Crew(experiment, jobs, checkpoints, tables, progress)
+    crew = _Crew(judge, jobs, checkpoints, tables, progress)
     limit = _blas().limit(limits=1)  # its threads would fight the tiles for the cores
     pool, futures = ThreadPoolExecutor(len(threads)), list[Future]()
     with stopping.deferred() as interrupted:
@@ -94,13 +117,14 @@ class _Crew:
 
     def __init__(
         self,
-        experiment: Experiment,
+        judge: Judge,
         jobs: Sequence[Job],
         checkpoints: Checkpoints | None,
         tables: Tables,
         progress: Progress,
     ) -> None:
-        self.experiment, self.checkpoints, self.tables = experiment, checkpoints, tables
+        self.judge, self.checkpoints, self.tables = judge, checkpoints, tables
+        self.experiment = judge.programs.experiment
         self.progress, self.stop = progress, threading.Event()
         self._waiting, self._met, self._own = iter(jobs), set[Any](), threading.local()
         # JAX's settings belong to a thread, so the caller's are set again in each.
@@ -110,19 +134,34 @@ class _Crew:
         with ExitStack() as stack:
             for setting, value in [*self._settings, (jax.default_device, device)]:
                 stack.enter_context(setting(value))
-            # One tile goes to the disk while the next plays.
+            # What has been played goes to the disk while more plays.
             writer = stack.enter_context(ThreadPoolExecutor(1))
-            writing = writer.submit(lambda: None)
+            self._own.writer, self._own.writing = writer, writer.submit(lambda: None)
             self._own.prepared = {}
             self._own.platform = {"device": device.device_kind, "jax_version": jax.__version__}
             for job in self._waiting:
-                if self.stop.is_set():
-                    break
-                rest = self._play(job, *self._start(job, device))
-                writing.result()
-                writing = writer.submit(rest)
+                self._fitted(job, device)
             self.progress.rest()
-            writing.result()
+            self._own.writing.result()
+
+    def _fitted(self, job: Job, device: Any) -> None:
+        """Play the job, in narrower tiles if the device turns out to have no room for it."""
+        if self.stop.is_set():
+            return
+        try:
+            self._play(job, *self._start(job, device))
+            return
+        except (_TooWideError, jax.errors.JaxRuntimeError) as error:
+            too_wide = isinstance(error, _TooWideError) or devices.is_out_of_memory(error)
+            if not too_wide or job.tile.form.width == 1:
+                raise
+            parts = error.parts if isinstance(error, _TooWideError) else 2
+        log.info("%s runs do not fit at once, so fewer will advance together", job.tile.form.width)
+        self._own.prepared.clear()
+        self.progress.expect(job.programs, -job.episodes_left(self.experiment.episodes))
+        for part in job.narrowed(self.judge, parts):
+            self.progress.expect(part.programs, part.episodes_left(self.experiment.episodes))
+            self._fitted(part, device)
 
     def _start(self, job: Job, device: Any) -> tuple[Callable, Any]:
         """Compile what is new. Gives `play_more(state, done, count)`, and the first state."""
@@ -141,33 +180,43 @@ class _Crew:
         )
         dynamics = prepared[tile.sources]
         keys, state = programs.begin.first_call(experiment.key, *lanes, dynamics, agent)
-        programs.advance.first_call(keys, dynamics, agent, state, 0, 0)
+        arguments = keys, dynamics, agent, state, 0, 0
+        # A CPU's tiles are sized for its caches. Elsewhere a second chunk is in flight.
+        if tile.form.gpu and (room := devices.device_bytes(device)):
+            need = programs.advance.device_bytes(*arguments) + 2 * size_of(programs.advance.returns)
+            if need > room:
+                raise _TooWideError(math.ceil(need / room))
+        programs.advance.first_call(*arguments)
         self._met.add((programs, device))
         return partial(programs.advance, keys, dynamics, agent), state
 
-    def _play(self, job: Job, play_more: Callable, first: Any) -> Callable[[], None]:
-        """Play until the end or a stop. What is left to do then is given back."""
+    def _play(self, job: Job, play_more: Callable, first: Any) -> None:
+        """Play until the end or a stop."""
         if self.stop.is_set():
-            return lambda: None
-        episodes, keep = self.experiment.episodes, partial(self._keep, job, self._own.platform)
+            return
         (sums, first), saved_at = self._resumed(job, first), time.monotonic()
+        form, pause = job.tile.form, CHECKPOINT_SECONDS * max(size_of(first) / _CHECKPOINT_BYTES, 1)
         self.progress.doing("playing", self._names(job.tile))
-        for state, record in tiles.chunks(play_more, first, sums.done, episodes):
-            sums.add({name: rows[:, : sums.runs] for name, rows in record.items()})
-            self.progress.played(job.programs, len(record["regret"]) * sums.runs)
-            if self.stop.is_set() or sums.done == episodes:
-                break
-            if self.checkpoints and time.monotonic() > saved_at + CHECKPOINT_SECONDS:
-                keep(sums, state)
+        for state, count in tiles.chunks(play_more, first, sums, form.width, ahead=form.gpu):
+            self.progress.played(job.programs, count * sums.runs)
+            if self.stop.is_set() or sums.done == self.experiment.episodes:
+                self._write(job, sums, state)
+                return
+            if self.checkpoints and time.monotonic() > saved_at + pause:
+                self._write(job, copy.deepcopy(sums), state)
                 saved_at = time.monotonic()
-        return partial(keep, sums, state)
+
+    def _write(self, job: Job, sums: Sums, state: Any) -> None:
+        own = self._own
+        own.writing.result()
+        own.writing = own.writer.submit(self._keep, job, own.platform, sums, state)
 
     def _resumed(self, job: Job, first: Any) -> tuple[Sums, Any]:
         ends, tile = self.experiment.ends, job.tile
         if self.checkpoints and job.source:
             _, saved, lanes = job.source
             try:
-                sums, state = saved.restore(ends, lanes, first)
+                sums, state = saved.restore(ends, lanes, first, tile.form.width)
                 return sums, jax.device_put(state)
             except storage.DamagedError as error:
                 self.checkpoints.note_damage(saved.path, error)

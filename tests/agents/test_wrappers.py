@@ -103,7 +103,7 @@ def test_a_wrapper_passes_on_all_that_it_does_not_override():
     assert_array_equal(estimate, AGENT.estimate(ENV.model, plain.state))
     assert not Counting(AGENT).takes_pieces
     hooks = {name for name in vars(mj.agents.Agent) if not name.startswith("_")}
-    assert hooks - vars(Wrapper).keys() == {"standard_units"}  # which only `cap` reads
+    assert hooks - vars(Wrapper).keys() == {"standard_units", "begun"}  # which follow from others
 
 
 def test_an_experiment_file_names_the_wrapped_agent(tmp_path):

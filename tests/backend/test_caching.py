@@ -6,6 +6,7 @@ import sys
 import warnings
 
 import jax
+import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
@@ -29,6 +30,7 @@ def test_a_repeated_command_compiles_nothing_and_gives_the_same(tmp_path):
     file.write_text("seeds = 3\nepisodes = 5\n[env]\nname = 'riverswim'\n[agents.ucbvi]")
     home = {name: x for name, x in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     home |= dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
+    home["MPLCONFIGDIR"] = matplotlib.get_cachedir()  # or else each run lists the fonts anew
 
     def programs_and_hits(out):
         command = sys.executable, "-c", COUNTING, "run", file, "--out", tmp_path / out

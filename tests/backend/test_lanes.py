@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mnljax.backend.lanes import over_last_axis, side_by_side, with_invariants_hoisted
+from mnljax.backend.lanes import over_last_axis, side_by_side, streamlined
 
 WIDTH = 5
 
@@ -136,12 +136,9 @@ def test_a_branch_that_no_run_takes_is_skipped(due, calls):
 
 
 def test_a_loop_does_once_what_is_the_same_in_every_turn():
+    @streamlined
     def loop(x):
-        return with_invariants_hoisted(
-            lambda: lax.scan(lambda total, y: (total + y * jnp.exp(x), None), 0.0, jnp.arange(4.0))[
-                0
-            ]
-        )
+        return lax.scan(lambda total, y: (total + y * jnp.exp(x), None), 0.0, jnp.arange(4.0))[0]
 
     assert "exp" in [step.primitive.name for step in jax.make_jaxpr(loop)(1.0).eqns]
     assert_allclose(jax.value_and_grad(loop)(1.0), 6 * np.e, rtol=1e-6)

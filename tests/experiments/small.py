@@ -69,8 +69,8 @@ def killed_after(chunks):
     """Sweeps save after every episode, and die once they have played this many."""
     play, begun = tiles.chunks, count()
 
-    def dying(*arguments):
-        for chunk in play(*arguments):
+    def dying(*arguments, **named):
+        for chunk in play(*arguments, **named):
             if next(begun) >= chunks:
                 raise Killed
             yield chunk

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mnljax as mj
 from mnljax import tiling
 from mnljax.backend import devices
-from mnljax.experiments import layout, recording, schedule
+from mnljax.backend.target import gpu_form
+from mnljax.experiments import layout, recording, schedule, tiles
 from mnljax.experiments.catalogue import AGENTS
 from mnljax.experiments.programs import Programs
 from mnljax.experiments.workers import Job
@@ -287,6 +288,28 @@ def test_a_batch_that_cannot_fit_is_refused_and_a_tight_one_takes_fewer_threads(
     assert len(schedule.fitting_threads(experiment, todo, threads)) == 1
 
 
+@pytest.mark.parametrize("cause", ["the compiler's account", "an error"])
+def test_a_tile_that_does_not_fit_is_narrowed(cause, monkeypatch, tmp_path):
+    size, play = {"seeds": 7, "episodes": 30, "digits": 1, "batch_size": 7}, tiles.chunks
+
+    def failing(play_more, state, sums, width, ahead):
+        for chunk in play(play_more, state, sums, width, ahead):
+            yield chunk
+            if width > 2:
+                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    expected = mj.sweep(instance(), Cycler(), **size)
+    if cause == "an error":
+        monkeypatch.setattr(tiles, "chunks", failing)
+    else:
+        monkeypatch.setattr(schedule, "fitting_threads", lambda *given: given[2])
+        monkeypatch.setattr(devices, "device_bytes", lambda device: 20_000)
+    with gpu_form():
+        found = mj.sweep(instance(), Cycler(), **size, out=tmp_path)
+    assert 1 < found["batch_size"].max() < 7
+    assert_allclose(found["regret"], expected["regret"], atol=1e-6)
+
+
 def test_thinned_curves_are_exact_at_the_episodes_that_they_keep():
     options = {"seeds": 3, "episodes": 1234, "diagnostics": "optimistic"}
     full, thin = (mj.sweep(instance(), AGENT, digits=digits, **options) for digits in (None, 1))
@@ -299,16 +322,20 @@ def test_thinned_curves_are_exact_at_the_episodes_that_they_keep():
         assert_allclose(thin[name][..., -1], full[name][..., 1000:].mean("episode"), rtol=1e-5)
 
 
-@given(st.integers(1, 3000), st.integers(1, 3), st.lists(st.integers(1, 700), min_size=1))
+@given(st.integers(1, 3000), st.integers(1, 3), st.lists(st.integers(10, 700), min_size=1))
 def test_sums_do_not_depend_on_the_chunks(episodes, digits, counts):
     values = np.random.default_rng(0).lognormal(0, 12, (episodes, 2)).astype(np.float32)
     ends = recording.recorded_episodes(episodes, digits)
-    once, in_chunks = recording.Sums(ends, 2), recording.Sums(ends, 2)
-    once.add({"regret": values})
-    for chunk in filter(len, np.split(values, np.cumsum(counts))):
-        in_chunks.add({"regret": chunk})
-    assert_array_equal(in_chunks.tables["regret"], once.tables["regret"])
-    assert_allclose(once.tables["regret"].cumsum(0), values.cumsum(0, float)[ends - 1], rtol=1e-12)
+    expected = [x.cumsum(0, float)[-1] for x in np.split(values, ends[:-1])]
+    sums, lengths = recording.Sums(ends, 2), iter(counts * episodes)
+    while sums.done < episodes:  # as if it were resumed after every second chunk
+        thinned = recording.Thinning(sums, 2)
+        for _ in range(2):
+            if len(chunk := values[sums.done :][: min(next(lengths, 1), 512)]):
+                record = np.pad(chunk, [(0, 512 - len(chunk)), (0, 0)])
+                rows, reached = thinned({"regret": record}, len(chunk))
+                sums.fill({"regret": np.asarray(rows["regret"])[: len(reached)]}, reached)
+    assert_array_equal(sums.tables["regret"], expected)
     assert np.isin(ends[:-1], recording.recorded_episodes(7 * episodes, digits + 1)).all()
 
 

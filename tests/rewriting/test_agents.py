@@ -78,13 +78,14 @@ def test_the_same_log_gives_the_same_errors_and_the_same_times_to_plan():
 
     def found(problem):
         model = problem.env().model
-        state = mj.replay(agent, model, log).state
-        return state.plans, agent.standard_errors(model, state)
+        first, last = agent.init(model), mj.replay(agent, model, log).state
+        growth = agent.log_determinants(model, last) - agent.log_determinants(model, first)
+        return growth, agent.standard_errors(model, last)
 
-    plans, errors = found(first)
-    assert 2 < plans < 15
+    growth, errors = found(first)
+    assert growth > 2
     for seed in range(3):
-        assert found(written.rewritten(first, SAME_SHAPE, seed))[0] == plans
+        assert_allclose(found(written.rewritten(first, SAME_SHAPE, seed))[0], growth, rtol=1e-3)
         assert_allclose(found(written.rewritten(first, SAME_SHAPE[1:], seed))[1], errors, rtol=1e-3)
 
 
