@@ -24,6 +24,7 @@ from benchmarks.against_baselines import MEDIUM, SMALL, environment
 from benchmarks.hlo import Program
 from benchmarks.isolation import fresh_process
 from benchmarks.reporting import print_setup, print_table
+from mnljax.backend import devices
 from mnljax.experiments import tiles
 from mnljax.experiments.catalogue import AGENTS
 
@@ -61,7 +62,7 @@ def compiled(function: Callable, *arguments: object) -> jax.stages.Compiled:
     ).devices
     there = partial(jax.ShapeDtypeStruct, sharding=jax.sharding.SingleDeviceSharding(device))
     shapes = jax.tree.map(lambda x: there(x.shape, x.dtype), jax.eval_shape(lambda: arguments))
-    options = {
+    options = devices.RUN_OPTIONS | {
         "xla_gpu_autotune_level": 0,
         "xla_gpu_cuda_data_dir": os.environ.get("CUDA_HOME", "/usr/local/cuda"),
     }

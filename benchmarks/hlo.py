@@ -77,6 +77,8 @@ class Program:
 
     def _work(self, kernel: Step, outer: dict[str, Step]) -> tuple[int, int]:
         """Bytes read and written, and arithmetic on elements. A library's arithmetic is unseen."""
+        if kernel.op == "fusion-start":  # a copy of one slice, to or from a stack
+            return 2 * min(outer[x].bytes for x in kernel.operands if outer[x].elements > 1), 0
         if "calls=" not in kernel.rest:
             return kernel.bytes + sum(outer[x].bytes for x in kernel.operands), 0
         body = self._bodies[kernel.callee("calls")]

@@ -21,6 +21,7 @@ from mnljax.backend.target import target
 
 LONGEST_UNROLLED = 16
 _FOLDED_PARTS = 8
+_LARGEST_INDICATOR = 2**20
 
 
 def add_all(terms: Iterable[Array]) -> Array:
@@ -107,6 +108,27 @@ def take(x: Array, index: Array, axis: int = 0) -> Array:
     return computed_once(
         jnp.take_along_axis(x, index, axis, mode="promise_in_bounds").squeeze(axis)
     )
+
+
+def sums_by_index(values: Array, index: Array, length: int) -> Array:
+    """[length, ...], each the sum of those of [n, ...] values that have its place as [n] index.
+
+    A GPU would add colliding values in any order, and so could not repeat its last digits.
+    """
+    if not target().gpu:
+        return jax.ops.segment_sum(values, index, length, mode="promise_in_bounds")
+    if length * len(index) <= _LARGEST_INDICATOR:
+        indicator = (positions(length, 1) == index).astype(values.dtype)
+        return jnp.tensordot(indicator, values, 1, precision="highest")
+
+    def running(before: tuple[Array, Array], after: tuple[Array, Array]) -> tuple[Array, Array]:
+        return after[0], after[1] + jnp.where(before[0] == after[0], before[1], 0)
+
+    order, rest = jnp.argsort(index), range(1, values.ndim)
+    ordered, places = index[order], jnp.arange(length)
+    sums = jax.lax.associative_scan(running, (jnp.expand_dims(ordered, rest), values[order]))[1]
+    last = jnp.searchsorted(ordered, places, side="right") - 1
+    return jnp.where(jnp.expand_dims(ordered[last] == places, rest), sums[last], 0)
 
 
 def choose(condition: Array, first: Any, second: Any) -> Any:

@@ -12,8 +12,11 @@ from mnljax import memory
 VECTOR = 16  # the runs that fill a CPU's widest register
 _LARGE_STAGE = 2**16
 
-# These affect CPUs only.
-RUN_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+RUN_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Or else each process would time a GPU's matrix products, and may choose other ones.
+    "xla_gpu_exclude_nondeterministic_ops": True,
+}
 SWEEP_OPTIONS: dict[str, Any] = RUN_OPTIONS | {
     # Approximate square roots differ between vector widths, so results would depend on the tile.
     "xla_cpu_enable_platform_dependent_math": False,

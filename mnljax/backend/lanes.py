@@ -23,7 +23,9 @@ from mnljax.backend.lane_rules import RULES, Lanes, bind, by_vmap
 from mnljax.backend.target import Target, target, targeting
 
 # Each turn of a GPU's loop costs launches and copies, so a loop up to this size is written out.
-_MOST_UNROLLED_TURNS, _MOST_UNROLLED_STEPS = 16, 10_000
+_MOST_UNROLLED_TURNS, _MOST_UNROLLED_STEPS = 16, 2000
+
+Storing = dict[Value, Callable]  # for some values, what their readers get in their place
 
 
 def over_last_axis(function: Callable) -> Callable:
@@ -99,9 +101,9 @@ class _Interpreter:
             program = by_entries(Graph(program, final=True, dropped=["fence"]))
         return Graph(program, self.final)
 
-    def _body(self, graph: Graph, fixed: Sequence[Lanes]) -> Callable[[Sequence[Lanes]], list]:
+    def _body(self, graph: Graph, fixed: Sequence[Lanes]) -> Callable[..., list[Lanes]]:
         """The graph as a function of its other inputs. What needs only the `fixed` is done now."""
-        stored = worth_storing(graph) if self.fenced else set()
+        stored = dict.fromkeys(worth_storing(graph) if self.fenced else (), computed_once)
         known = {value: Lanes(constant) for value, constant in graph.constants.items()}
         known.update(zip(graph.inputs, fixed, strict=False))
         early = graph.invariants(len(fixed))
@@ -109,18 +111,18 @@ class _Interpreter:
         known.update((value, found[value]) for value in early)
         steps = graph.needed(graph.outputs, known, effects=True)
 
-        def body(rest: Sequence[Lanes]) -> list[Lanes]:
+        def body(rest: Sequence[Lanes], storing: Storing | None = None) -> list[Lanes]:
             given = known | dict(zip(graph.inputs[len(fixed) :], rest, strict=True))
-            values = self._evaluate(steps, given, stored)
+            values = self._evaluate(steps, given, stored | (storing or {}))
             return [values[x] for x in graph.outputs]
 
         return body
 
-    def _evaluate(self, steps: Iterable[Step], values: dict, stored: set[Value]) -> dict:
+    def _evaluate(self, steps: Iterable[Step], values: dict, stored: Storing) -> dict:
         for step in steps:
             found = self._step(step, [values[x] for x in step.inputs])
             for value, x in zip(step.outputs, found, strict=True):
-                values[value] = Lanes(computed_once(x.array), x.varies) if value in stored else x
+                values[value] = Lanes(stored[value](x.array), x.varies) if value in stored else x
         return values
 
     def _step(self, step: Step, inputs: list[Lanes]) -> Sequence[Lanes]:
@@ -166,7 +168,8 @@ class _Interpreter:
         tables, length = inputs[fixed + carried :], params["length"]
         varying = _varying(graph, [x.varies for x in inputs], fixed, carried)
         if self.gpu and _unrolls(graph.steps, length):
-            rows = {}
+            # Stored, or each turn's kernel would take in all that makes the whole table.
+            rows, tables = {}, [x._replace(array=lax.optimization_barrier(x.array)) for x in tables]
             for i in sorted(range(length), reverse=params["reverse"]):
                 slices = (x._replace(array=lax.index_in_dim(x.array, i, 0, False)) for x in tables)
                 found = body([*first, *slices])
@@ -174,13 +177,18 @@ class _Interpreter:
             columns = map(jnp.stack, zip(*(rows[i] for i in range(length)), strict=True))
             return [*first, *map(Lanes, columns, varying[carried:])]
 
-        def turn(carry: list, slices: list) -> tuple[list, list]:
+        def turn(carry: list, slices: list, storing: Storing | None = None) -> tuple[list, list]:
             own = *map(Lanes, carry, varying), *map(Lanes, slices, (x.varies for x in tables))
-            found = self._arrays(body(own), varying)
+            found = self._arrays(body(own, storing), varying)
             return found[:carried], found[carried:]
 
         start, scanned = self._arrays(first, varying[:carried]), [x.array for x in tables]
-        last, stacks = lax.scan(turn, start, scanned, length, params["reverse"], params["unroll"])
+        if self.gpu and length:
+            last, stacks = _scan_in_place(turn, start, scanned, params, graph.outputs[carried:])
+        else:
+            last, stacks = lax.scan(
+                turn, start, scanned, length, params["reverse"], params["unroll"]
+            )
         return list(map(Lanes, [*last, *stacks], varying))
 
     def _while(self, equation: core.JaxprEqn, inputs: list[Lanes]) -> list[Lanes]:
@@ -232,6 +240,34 @@ class _Interpreter:
                 chosen = jnp.asarray(index.array == number)
                 found = lax.cond(chosen.any(), partial(taken, graph, chosen), lambda x: x, found)
         return list(map(Lanes, found, varying))
+
+
+def _scan_in_place(
+    turn: Callable, start: list, scanned: list, params: Any, outputs: Sequence[Value]
+) -> tuple[list, list]:
+    """`lax.scan`, whose outputs are read back from their stacks, which saves copying them there."""
+
+    def outer(carry: tuple[list, list], inputs: tuple[Any, list]) -> tuple[Any, None]:
+        (carry, stacks), (index, slices), written = carry, inputs, {}
+
+        def put(number: int, row: Any) -> Any:
+            if row.shape != stacks[number].shape[1:]:  # it has no lanes yet
+                return row
+            stack = lax.dynamic_update_index_in_dim(stacks[number], row, index, 0)
+            written[number] = lax.optimization_barrier(stack)
+            return lax.dynamic_index_in_dim(written[number], index, keepdims=False)
+
+        carry, rows = turn(carry, slices, {x: partial(put, n) for n, x in enumerate(outputs)})
+        for number in set(range(len(rows))) - written.keys():
+            put(number, rows[number])
+        return (carry, [written[number] for number in range(len(rows))]), None
+
+    length, rows = params["length"], jax.eval_shape(turn, start, [x[0] for x in scanned])[1]
+    empty, numbers = (
+        [jnp.zeros((length, *x.shape), x.dtype) for x in rows],
+        jnp.arange(length, dtype="uint32"),
+    )
+    return lax.scan(outer, (start, empty), (numbers, scanned), length, params["reverse"])[0]
 
 
 def _holds_refs(program: Any) -> bool:

@@ -42,7 +42,10 @@ def matmul(left: Array, right: Array) -> Array:
     """[m, k, ...] times [k, n, ...]."""
     if len(right) > 2 * LONGEST_UNROLLED:
         return jnp.einsum("mk...,kn...->mn...", left, right, precision="highest")
-    return computed_once(add_all(left[:, j, None] * right[j] for j in range(len(right))))
+    product = add_all(left[:, j, None] * right[j] for j in range(len(right)))
+    # Entry by entry, a chain of large products has more inputs than a GPU's kernel may.
+    large = target().gpu and len(left) * right.shape[1] > 2 * LONGEST_UNROLLED
+    return (jax.lax.optimization_barrier if large else computed_once)(product)
 
 
 def inverse_cholesky(matrix: Array) -> Array:

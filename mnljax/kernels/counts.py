@@ -4,6 +4,7 @@ Tables are [..., T, N] over stages and pairs, and θ is [b, G, T] over blocks an
 one stage is fitted to every stage of the tables. Batch axes follow.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mnljax.backend.axes import extremes, largest, sum_to, take, total
+from mnljax.backend.axes import extremes, largest, sum_to, sums_by_index, take, total
 from mnljax.backend.matrices import matvec
 from mnljax.backend.target import target
 from mnljax.kernels import likelihood
@@ -41,12 +42,13 @@ def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, .
         stage = "t" if shape[2] > 1 else ""
         product = jnp.einsum(f"kitn...,ktn...->i{stage}...", vectors, weights, precision="highest")
         return product.reshape(len(product), 1, -1, *product.shape[2 if stage else 1 :])
-    table = likelihood.mean_feature(weights, vectors)
-    add_up = jax.linear_transpose(
-        lambda blocks: jnp.broadcast_to(per_pair(blocks, block), table.shape),
-        jax.ShapeDtypeStruct((len(table), *shape[1:3], *table.shape[3:]), table.dtype),
-    )
-    return add_up(table)[0]
+    table = jnp.moveaxis(likelihood.mean_feature(weights, vectors), 0, 2)  # [T, N, n]
+    block, add_up = block.reshape(block.shape[:2]), partial(sums_by_index, length=shape[1])
+    if len(block) > 1:
+        sums = jax.vmap(add_up, out_axes=1)(table, block)
+    else:
+        sums = add_up(table.swapaxes(0, 1), block[0])
+    return jnp.moveaxis(sums if shape[2] > 1 else sums.sum(axis=1, keepdims=True), 2, 0)
 
 
 class Counts(NamedTuple):
@@ -67,7 +69,7 @@ class Counts(NamedTuple):
         """The data and θ, with the stages as a first batch axis where that saves transposes."""
         dense_by_stage = theta.shape[1] == 1 < theta.shape[2] and self.features.shape[2] == 1
         # With too few runs to fill a vector, the pairs must stay the innermost axis.
-        if not dense_by_stage or theta.ndim > 3 or not target().wide:
+        if not dense_by_stage or theta.ndim > 3 or not target().wide or target().gpu:
             return self, theta
 
         def moved(table: Array, stages: int) -> Array:

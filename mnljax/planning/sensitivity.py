@@ -11,17 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.backend.axes import sum_to, total
+from mnljax.backend.axes import sum_to, sums_by_index, total
 from mnljax.backend.matrices import long_matvec
 from mnljax.models import FactoredModel, LogitModel
-from mnljax.planning.backward import Solution, successor_values
+from mnljax.planning.backward import Solution
 
 
 def sensitivity(model: LogitModel, probabilities: Array, solved: Solution, policy: Array) -> Array:
     """[U, T, N], shaped like the probabilities, for the [H, N] policy that `solved` evaluates."""
     if isinstance(model, FactoredModel):
         return _by_factor(model, probabilities, solved, policy)
-    states = jax.ShapeDtypeStruct((model.states,), policy.dtype)
 
     def advance(stage: Any, weights: Array) -> tuple[Array, Array]:
         successors, probabilities = stage
@@ -29,8 +28,7 @@ def sensitivity(model: LogitModel, probabilities: Array, solved: Solution, polic
             flows = long_matvec(probabilities, weights)[:, None]
         else:
             flows = probabilities * weights
-        scatter = jax.linear_transpose(lambda x: successor_values(x, successors, None), states)
-        return scatter(flows)[0], weights
+        return sums_by_index(flows.ravel(), successors.ravel(), model.states), weights
 
     weights = _forwards(model, policy, advance, (model.successors, probabilities))
     return sum_to(probabilities.shape, weights[None], solved.outcome_values(model))
