@@ -51,6 +51,8 @@ def streamlined(function: Callable) -> Callable:
             return own()
         with targeting(target()._replace(whole=True)):
             program, shapes = jax.make_jaxpr(lambda: own(), return_shape=True)()
+        if program.effects:  # what follows one would be taken to vary
+            return own()
         found = _Interpreter(1, fenced=True).call(program, [])
         return jax.tree.unflatten(jax.tree.structure(shapes), [x.array for x in found])
 

@@ -6,33 +6,39 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.backend.axes import largest, total
+from mnljax.backend.axes import LONGEST_UNROLLED, largest, max_over, positions, take, total
 
 
-def _log_gamma(key: Array, concentration: Array) -> Array:
-    """Marsaglia and Tsang's (2000) rejection sampler at α + 1, times U^(1/α).
+def _proposal(key: Array, attempt: Any, concentration: Array) -> tuple[Array, Array]:
+    """A try of Marsaglia and Tsang's (2000) sampler at α + 1, times U^(1/α), and whether it failed.
 
     In logarithms, since the draw itself underflows at a small α.
     """
-    d = concentration + 2 / 3
+    keys, d = jax.random.split(jax.random.fold_in(key, attempt)), concentration + 2 / 3
+    t = jax.random.normal(keys[0], d.shape) / jnp.sqrt(9 * d)
+    log_v = 3 * jnp.log1p(t)
+    # Their test, log U < x²/2 + d(1 − v + log v), with the terms that cancel taken out. By the
+    # lack of memory, the margin by which it passes is a fresh exponential, which serves as −log U.
+    margin = jax.random.exponential(keys[1], d.shape) + d * (log_v - 3 * t + 1.5 * t**2 - t**3)
+    return jnp.log(d) + log_v - margin / concentration, ~(margin > 0) & jnp.isfinite(d)
 
-    def draw(attempt: Any, sampler: Any) -> Array:
-        return sampler(jax.random.fold_in(key, attempt), [d.size]).reshape(d.shape)
 
-    def propose(carry: Any) -> Any:
-        attempt, result, pending = carry
-        normal = draw(attempt, jax.random.normal)
-        t = normal / jnp.sqrt(9 * d)
-        log_v = 3 * jnp.log1p(t)
-        # Their test, log U < x²/2 + d(1 − v + log v), with the terms that cancel taken out.
-        accept = -draw(attempt + 1, jax.random.exponential) < d * (
-            log_v - 3 * t + 1.5 * t**2 - t**3
-        )
-        return attempt + 2, jnp.where(pending, log_v, result), pending & ~accept & jnp.isfinite(d)
+def _log_gamma(key: Array, concentration: Array) -> Array:
+    """Few first tries fail, so each later round tries again for only one entry in each group."""
+    size, members = concentration.size, positions(LONGEST_UNROLLED, 1)
+    padded = jnp.pad(concentration.ravel(), (0, -size % len(members)), mode="edge")
+    groups = padded.reshape(len(members), -1)
 
-    start = jnp.int32(1), jnp.zeros_like(d), jnp.ones(d.shape, bool)
-    log_v = jax.lax.while_loop(lambda carry: carry[2].any(), propose, start)[1]
-    return jnp.log(d) + log_v - draw(0, jax.random.exponential) / concentration
+    def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        attempt, found, pending = carry
+        chosen = max_over(jnp.multiply, members, pending)
+        draw, failed = _proposal(key, attempt, take(groups, chosen))
+        served = pending & (members == chosen) & ~failed
+        return attempt + 1, jnp.where(served, draw, found), pending & ~served
+
+    first = jnp.int32(1), *_proposal(key, 0, groups)
+    found = jax.lax.while_loop(lambda carry: carry[2].any(), again, first)[1]
+    return found.ravel()[:size].reshape(concentration.shape)
 
 
 def dirichlet(key: Array, concentration: Array, mask: Array) -> Array:

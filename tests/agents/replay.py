@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 import mnljax as mj
+from mnljax.backend.matrices import inverse_cholesky
 
 
 def replay(problem, agent, oracle, episodes=25):
@@ -18,3 +19,14 @@ def replay(problem, agent, oracle, episodes=25):
             trajectory = jax.device_get(mj.rollout(key, env, policy))
             state = agent.update(env.model, state, trajectory)
             oracle.update(trajectory)
+
+
+def noise_of(agent, key, model, state):
+    """[M, H, d], the vectors that a randomised agent's plan draws, in the user's units."""
+    region = agent.region(agent.view(model), state)
+    roots = region.radius * inverse_cholesky(region.metric)
+    stages = [
+        agent.exploration.noise(jax.random.fold_in(key, h), model, roots[..., h % roots.shape[-1]])
+        for h in range(model.horizon)
+    ]
+    return jax.vmap(model.basis.unpack)(jax.numpy.stack(stages, -1))

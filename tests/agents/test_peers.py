@@ -6,7 +6,7 @@ from scipy import stats
 
 import mnljax as mj
 from mnljax.solvers.dirichlet import dirichlet
-from tests.agents.replay import replay
+from tests.agents.replay import noise_of, replay
 from tests.oracles import peers
 from tests.oracles.likelihood import ImplicitLearner
 from tests.oracles.problem import SHAPES, random_problem
@@ -39,12 +39,6 @@ def test_implicit_mirror_descent(shape):
     agent = parts.ModelBasedAgent(estimator, parts.Ellipsoid(0.1), parts.TaylorBonus())
     oracle = ImplicitLearner(problem, radius=0.1, step_size=6.0, regularization=0.5)
     assert_same_plans(problem, agent, oracle)
-
-
-def noise_of(agent, key, model, state):
-    """[M, H, d], in the user's order."""
-    stored = agent.exploration.noise(key, model, agent.region(model, state))
-    return jax.vmap(model.basis.unpack)(stored)
 
 
 RANDOMISED = {

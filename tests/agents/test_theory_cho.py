@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import mnljax as mj
 from mnljax.agents import theory, theory_cho
+from tests.agents.replay import noise_of
 from tests.oracles.problem import random_problem
 
 DELTA = 0.03
@@ -103,9 +104,9 @@ def test_rrl_mnl_draws_noise_of_the_papers_scale():
     agent = parts.ModelBasedAgent(
         parts.OnlineNewton(1.0, 1.0, 0.1), parts.GramEllipsoid(sigma), parts.DominantFeatureNoise()
     )
-    region = agent.region(model, agent.init(model))
-    noise = jax.vmap(lambda key: agent.exploration.noise(key, model, region))
-    draws = jax.vmap(jax.vmap(model.basis.unpack))(noise(jax.random.split(key, 200)))
+    draws = jax.vmap(lambda key: noise_of(agent, key, model, agent.init(model)))(
+        jax.random.split(key, 200)
+    )
     expected = mdp.H * lemma_1(1, mdp.d, mdp.U, mdp.B, 1.0, 0.1, DELTA / mdp.H)
     assert_allclose(draws.std(), expected, 0.02)
 

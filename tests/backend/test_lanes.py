@@ -144,6 +144,19 @@ def test_a_loop_does_once_what_is_the_same_in_every_turn():
     assert_allclose(jax.value_and_grad(loop)(1.0), 6 * np.e, rtol=1e-6)
 
 
+def test_a_log_in_a_nested_loop_changes_no_shape():
+    seen = []
+
+    def inner(_, x):
+        jax.debug.callback(seen.append, x)
+        return x + 1
+
+    twice = streamlined(lambda x: lax.fori_loop(0, 2, lambda _, y: lax.fori_loop(0, 3, inner, y), x))
+    assert jax.jit(twice)(1.0).tolist() == 7
+    jax.effects_barrier()
+    assert len(seen) == 6
+
+
 def test_a_run_may_hold_a_mutable_array():
     def run(x):
         total = jax.new_ref(jnp.zeros(()))

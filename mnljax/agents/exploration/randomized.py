@@ -42,27 +42,28 @@ class Perturbation(Node, Rule[EllipsoidRegion]):
         """Of one state and action, given its block of the noise, [M, b]."""
         raise NotImplementedError
 
-    def noise(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> Array:
-        """[M, b, G, H] draws from N(0, radius²·metric⁻¹)."""
-        shape = self.draws(model), *model.parameter_shape[:2], model.horizon
-        normal = jax.random.normal(key, shape)
-        return region.radius * matvec(normal[:, :, None], inverse_cholesky(region.metric))
+    def noise(self, key: Array, model: FiniteModel, root: Array) -> Array:
+        """One stage's [M, b, G] draws, whose covariance is rootᵀ·root."""
+        normal = jax.random.normal(key, (self.draws(model), *root.shape[1:]))
+        return matvec(normal[:, :, None], root)
 
     def solve(self, key: Array, model: FiniteModel, region: EllipsoidRegion) -> planning.Solution:
         def backup(stage: tuple[Pair, Array], values: Array) -> Array:
             pair, noise = stage
             return dot(pair.probabilities, values) + self.bonus(pair, noise)
 
-        def of_stage(stage: tuple[Pair, Array, Array], values: Array) -> Array:
-            pairs, block, noise = stage
+        def of_stage(stage: tuple[Pair, Array, Array, Array], values: Array) -> Array:
+            pairs, block, root, number = stage
+            noise = self.noise(jax.random.fold_in(key, number[0]), model, root)
             return over_last_axis(backup)((pairs, take(noise[..., None], block, 2)), values)
 
-        tables = region.pairs(model), model.block, self.noise(key, model, region).swapaxes(2, 3)
+        root = region.radius * inverse_cholesky(region.metric).swapaxes(2, 3)
+        tables = region.pairs(model), model.block, root, positions(model.horizon, 1)
         return model.solve(of_stage, tables, limits=(-math.inf, model.value_span), relative=True)
 
     def working_size(self, model: FiniteModel) -> int:
         size, pairs = model.parameter_shape[0], model.states * model.actions
-        noise = 4 * size * model.parameter_shape[1] * model.horizon
+        noise = 8 * size * model.parameter_shape[1]
         return self.draws(model) * (noise + pairs * (model.outcomes + size))
 
 
