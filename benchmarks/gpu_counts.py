@@ -30,7 +30,12 @@ from mnljax.experiments.catalogue import AGENTS
 
 RUNS = 16_384
 SHAPES = {"small": SMALL, "medium": MEDIUM}
-FAMILIES = {"tabular": mj.envs.blind_river, "grid": partial(mj.envs.sinusoidal, 21), "factored": partial(mj.envs.sysadmin, 4), "linear": mj.envs.laplacian}  # fmt: skip
+FAMILIES = {
+    "tabular": mj.envs.blind_river,
+    "grid": partial(mj.envs.sinusoidal, 21),
+    "factored": partial(mj.envs.sysadmin, 4),
+    "linear": mj.envs.laplacian,
+}
 _H100 = {
     "cuda_compute_capability": "{ major: 9 }",
     "core_count": 132,
@@ -56,7 +61,8 @@ _H100 = {
 def compiled(function: Callable, *arguments: object) -> jax.stages.Compiled:
     jax.devices()  # which loads the plugin
     card = " ".join(f"{name}: {value}" for name, value in _H100.items())
-    target = f'gpu_device_info {{ {card} }} platform_name: "CUDA" runtime_version {{ major: 13 }} dnn_version_info {{ major: 9 minor: 7 }}'
+    versions = "runtime_version { major: 13 } dnn_version_info { major: 9 minor: 7 }"
+    target = f'gpu_device_info {{ {card} }} platform_name: "CUDA" {versions}'
     (device,) = topologies.get_topology_desc(
         "", "cuda", target_config=target, topology="1x1x1"
     ).devices

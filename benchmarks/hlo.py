@@ -13,7 +13,8 @@ _ARRAY = re.compile(r"[a-z]+(\d*)\[([\d,]*)\]")
 _NO_KERNEL = {"bitcast", "constant", "get-tuple-element", "opt-barrier", "parameter", "tuple"}
 _READS_PART = {"dynamic-slice", "gather", "slice"}
 _WRITES_PART = {"dynamic-update-slice": 1, "scatter": 2}  # and which operand is the update
-_NO_ARITHMETIC = {*_NO_KERNEL, *_READS_PART, "dynamic-update-slice", "broadcast", "concatenate", "copy", "iota", "pad", "reshape", "reverse", "transpose"}  # fmt: skip
+_MOVES = {"broadcast", "concatenate", "copy", "iota", "pad", "reshape", "reverse", "transpose"}
+_NO_ARITHMETIC = {*_NO_KERNEL, *_READS_PART, *_MOVES, "dynamic-update-slice"}
 
 
 class Step(NamedTuple):

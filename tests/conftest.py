@@ -16,14 +16,29 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Compiling is most of the tests' time, and this flag halves it. See `as_users_compile`.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 
-jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.config.update("jax_traceback_in_locations_limit", 0)  # which also saves some compiling
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
+# Something of every layer, for under two minutes on two cores.
+QUICK = {
+    *("likelihood", "intervals", "omd_and_bonus", "lanes", "importers", "forbidden", "family"),
+    *("ucrl_mnl_ol", "parts", "theory_cho", "saving", "logged", "fit", "optimizer", "summary"),
+    *("files", "results", "limits", "version1", "progress", "booleans", "real_array"),
+}
+
+
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case of every test")
+    parser.addoption("--quick", action="store_true", help="run only the files in QUICK")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_test = collection_path.name.startswith("test_") and collection_path.suffix == ".py"
+    name = collection_path.stem.removeprefix("test_")
+    return (config.getoption("quick") and is_test and name not in QUICK) or None
 
 
 def pytest_collection_modifyitems(config, items):

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from mnljax.backend.axes import extremes, largest, sum_to, sums_by_index, take, total
+from mnljax.backend.fences import computed_once
 from mnljax.backend.matrices import matvec
 from mnljax.backend.target import target
 from mnljax.kernels import likelihood
@@ -40,7 +41,8 @@ def block_sums(weights: Array, vectors: Array, block: Array, shape: tuple[int, .
         return sum_to((len(table), shape[2], 1, *table.shape[3:]), table).swapaxes(1, 2)
     if shape[1] == 1:  # one matrix product, far faster than a scatter
         stage = "t" if shape[2] > 1 else ""
-        product = jnp.einsum(f"kitn...,ktn...->i{stage}...", vectors, weights, precision="highest")
+        rows = computed_once(vectors.swapaxes(0, 1))  # so that a loop transposes them just once
+        product = jnp.einsum(f"iktn...,ktn...->i{stage}...", rows, weights, precision="highest")
         return product.reshape(len(product), 1, -1, *product.shape[2 if stage else 1 :])
     table = jnp.moveaxis(likelihood.mean_feature(weights, vectors), 0, 2)  # [T, N, n]
     block, add_up = block.reshape(block.shape[:2]), partial(sums_by_index, length=shape[1])
@@ -167,7 +169,7 @@ class Counts(NamedTuple):
         """ridge·𝔸 + Σ weight·matrix over each block's pairs, [b, b, G, T]."""
         size = len(theta)
         flat = matrices.reshape(len(weights), -1, *matrices.shape[3:])
-        if size > _WIDEST_SUMMED:  # sum one triangle, and mirror it
+        if size > _WIDEST_SUMMED // 2:  # sum one triangle, and mirror it
             entry = np.arange(size * size).reshape(size, size)
             upper, place = np.unique(np.minimum(entry, entry.T).ravel(), return_inverse=True)
             flat = self.summed(weights, flat[:, upper], theta)[place]

@@ -151,7 +151,9 @@ def test_a_log_in_a_nested_loop_changes_no_shape():
         jax.debug.callback(seen.append, x)
         return x + 1
 
-    twice = streamlined(lambda x: lax.fori_loop(0, 2, lambda _, y: lax.fori_loop(0, 3, inner, y), x))
+    twice = streamlined(
+        lambda x: lax.fori_loop(0, 2, lambda _, y: lax.fori_loop(0, 3, inner, y), x)
+    )
     assert jax.jit(twice)(1.0).tolist() == 7
     jax.effects_barrier()
     assert len(seen) == 6
