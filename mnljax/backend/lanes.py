@@ -249,8 +249,8 @@ def _scan_in_place(
 ) -> tuple[list, list]:
     """`lax.scan`, whose outputs are read back from their stacks, which saves copying them there."""
 
-    def outer(carry: tuple[list, list], inputs: tuple[Any, list]) -> tuple[Any, None]:
-        (carry, stacks), (index, slices), written = carry, inputs, {}
+    def outer(state: tuple[list, list], inputs: tuple[Any, list]) -> tuple[Any, None]:
+        (carry, stacks), (index, slices), written = state, inputs, {}
 
         def put(number: int, row: Any) -> Any:
             if row.shape != stacks[number].shape[1:]:  # it has no lanes yet

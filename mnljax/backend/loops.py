@@ -75,15 +75,10 @@ def scan_tables(
         return step(carry, jax.tree.unflatten(structure, filled))
 
     def indexed(carry: Any, index: Any) -> Any:
-        at = partial(
-            jax.lax.dynamic_index_in_dim,
-            index=index,
-            axis=-2,
-            keepdims=False,
-            allow_negative_indices=False,
-        )
-        return turn(carry, jax.tree.map(lambda x: at(x, axis=x.ndim - 2), varying))
+        at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        return turn(carry, jax.tree.map(lambda x: at(x, index, x.ndim - 2), varying))
 
+    # That saves transposing the tables, but its reverse derivative would fill one in every turn.
     if target().wide and not target().gpu:
         return jax.lax.scan(indexed, carry, np.arange(length, dtype=np.int32), reverse=reverse)
     stacks = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), varying)

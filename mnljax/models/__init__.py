@@ -8,6 +8,7 @@ from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
 from mnljax.models.logs import logged
 from mnljax.models.trajectory import Trajectory
+from mnljax.models.transitions import Transitions
 
 __all__ = [
     "FactoredModel",
@@ -16,5 +17,6 @@ __all__ = [
     "LogitModel",
     "Model",
     "Trajectory",
+    "Transitions",
     "logged",
 ]

@@ -39,7 +39,7 @@ def gram(model: Model, state: Any, action: Any, stage: Any = 0) -> Array:
 
 def variance_bounds(model: Model) -> tuple[Array, Array]:
     """α and β: for every θ, the eigenvalues of the covariance of ψ(s′) lie between them."""
-    return model.variance_bounds
+    return model.least_variance, model.largest_variance
 
 
 def checked_penalty(matrix: Any) -> Any:

@@ -87,8 +87,10 @@ class LinearGaussianModel(Node):
         return self.by_rows(jnp.eye(self.parameter_shape[1]))
 
     @property
-    def variance_bounds(self) -> tuple[Array, Array]:
-        return self.noise_scale**-2, self.noise_scale**-2
+    def largest_variance(self) -> Array:
+        return self.noise_scale**-2
+
+    least_variance = largest_variance
 
     def by_rows(self, matrix: Array) -> Array:
         """σ²Σ⁻¹ ⊗ an [n, n] matrix."""

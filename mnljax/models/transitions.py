@@ -35,7 +35,9 @@ class Family(Node):
 
 
 class Transitions(Node):
-    """Tables end in [T, N]. T is H, or 1 where the stages agree, and N = S·A counts the pairs, at
+    """How each pair's outcomes depend on θ. It is the base of `LogitModel`.
+
+    Tables end in [T, N]. T is H, or 1 where the stages agree, and N = S·A counts the pairs, at
     index s·A + a. Parameters are stored as G blocks of b coordinates, where each pair's features
     lie in one block.
 
@@ -91,9 +93,14 @@ class Transitions(Node):
         return outer_sum(self.mask.astype(float), self.features + self.origins)
 
     @property
-    def variance_bounds(self) -> tuple[Array, Array]:
-        """The α and β of Chowdhury et al."""
-        return jnp.zeros(()), self.family.largest_variance if self.family else jnp.asarray(0.5)
+    def largest_variance(self) -> Array:
+        """The β of Chowdhury et al."""
+        return jnp.asarray(0.5) if self.family is None else self.family.largest_variance
+
+    @property
+    def least_variance(self) -> Array:
+        """Their α."""
+        return jnp.zeros(())
 
     def pack(self, theta: Any) -> Array:
         """θ as the user writes it, [d] or [H, d], in stored form."""

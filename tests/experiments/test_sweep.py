@@ -250,6 +250,19 @@ def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):
     assert "lapack" not in program
 
 
+@pytest.mark.parametrize("name", ["ucrl_mnl", "exp_ucrl"])
+def test_a_gpu_never_adds_floats_in_an_order_of_its_own(name):
+    experiment = mj.Experiment(mj.envs.riverswim(3, 4), AGENTS[name](), 1, 1)
+
+    def adds_by_scatter(gpu):
+        form = layout.Form.of(64, True, (), gpu)
+        jaxpr = Programs(experiment, fresh=False).of_tile(0, 0, form).advance.jaxpr
+        return bool(re.search(r":f32\S* = scatter-add", str(jaxpr)))
+
+    assert adds_by_scatter(gpu=False)
+    assert not adds_by_scatter(gpu=True)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -46,7 +46,7 @@ class PenalisedLikelihood(MaximumLikelihood):
         return super().working_size(model) + _dense_size(self.penalty, model)
 
     def log_volume_ratio(self, model: LogitModel, state: LikelihoodEstimate) -> Array:
-        return self.divergence(model, state).log_volume_ratio(model.variance_bounds[1] * model.gram)
+        return self.divergence(model, state).log_volume_ratio(model.largest_variance * model.gram)
 
     def penalty_matrix(self, model: LogitModel) -> Array:
         """𝔸 in stored coordinates. A tuned η multiplies the features' spread instead."""
