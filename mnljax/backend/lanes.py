@@ -20,6 +20,7 @@ from mnljax.backend.fences import computed_once
 from mnljax.backend.fusion import worth_storing
 from mnljax.backend.graph import Graph, Step, Value, abstract
 from mnljax.backend.lane_rules import RULES, Lanes, bind, by_vmap
+from mnljax.backend.loops import scan_in_place
 from mnljax.backend.target import Target, target, targeting
 
 # Each turn of a GPU's loop costs launches and copies, so a loop up to this size is written out.
@@ -186,7 +187,7 @@ class _Interpreter:
 
         start, scanned = self._arrays(first, varying[:carried]), [x.array for x in tables]
         if self.gpu and length:
-            last, stacks = _scan_in_place(turn, start, scanned, params, graph.outputs[carried:])
+            last, stacks = scan_in_place(turn, start, scanned, params, graph.outputs[carried:])
         else:
             last, stacks = lax.scan(
                 turn, start, scanned, length, params["reverse"], params["unroll"]
@@ -242,34 +243,6 @@ class _Interpreter:
                 chosen = jnp.asarray(index.array == number)
                 found = lax.cond(chosen.any(), partial(taken, graph, chosen), lambda x: x, found)
         return list(map(Lanes, found, varying))
-
-
-def _scan_in_place(
-    turn: Callable, start: list, scanned: list, params: Any, outputs: Sequence[Value]
-) -> tuple[list, list]:
-    """`lax.scan`, whose outputs are read back from their stacks, which saves copying them there."""
-
-    def outer(state: tuple[list, list], inputs: tuple[Any, list]) -> tuple[Any, None]:
-        (carry, stacks), (index, slices), written = state, inputs, {}
-
-        def put(number: int, row: Any) -> Any:
-            if row.shape != stacks[number].shape[1:]:  # it has no lanes yet
-                return row
-            stack = lax.dynamic_update_index_in_dim(stacks[number], row, index, 0)
-            written[number] = lax.optimization_barrier(stack)
-            return lax.dynamic_index_in_dim(written[number], index, keepdims=False)
-
-        carry, rows = turn(carry, slices, {x: partial(put, n) for n, x in enumerate(outputs)})
-        for number in set(range(len(rows))) - written.keys():
-            put(number, rows[number])
-        return (carry, [written[number] for number in range(len(rows))]), None
-
-    length, rows = params["length"], jax.eval_shape(turn, start, [x[0] for x in scanned])[1]
-    empty, numbers = (
-        [jnp.zeros((length, *x.shape), x.dtype) for x in rows],
-        jnp.arange(length, dtype="uint32"),
-    )
-    return lax.scan(outer, (start, empty), (numbers, scanned), length, params["reverse"])[0]
 
 
 def _holds_refs(program: Any) -> bool:

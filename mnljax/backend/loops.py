@@ -1,7 +1,7 @@
 """Loops over episodes and over stages."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -83,3 +83,34 @@ def scan_tables(
         return jax.lax.scan(indexed, carry, np.arange(length, dtype=np.int32), reverse=reverse)
     stacks = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), varying)
     return jax.lax.scan(turn, carry, stacks, length, reverse)
+
+
+def scan_in_place(
+    turn: Callable, start: list, scanned: list, params: Any, outputs: Sequence[Hashable]
+) -> tuple[list, list]:
+    """`lax.scan`, whose outputs are read back from their stacks, which saves copying them there.
+
+    `turn(carry, slices, storing)` must pass each of its `outputs` through that entry of `storing`.
+    """
+
+    def outer(state: tuple[list, list], inputs: tuple[Any, list]) -> tuple[Any, None]:
+        (carry, stacks), (index, slices), written = state, inputs, {}
+
+        def put(number: int, row: Any) -> Any:
+            if row.shape != stacks[number].shape[1:]:  # it has no lanes yet
+                return row
+            stack = jax.lax.dynamic_update_index_in_dim(stacks[number], row, index, 0)
+            written[number] = jax.lax.optimization_barrier(stack)
+            return jax.lax.dynamic_index_in_dim(written[number], index, keepdims=False)
+
+        carry, rows = turn(carry, slices, {x: partial(put, n) for n, x in enumerate(outputs)})
+        for number in set(range(len(rows))) - written.keys():
+            put(number, rows[number])
+        return (carry, [written[number] for number in range(len(rows))]), None
+
+    length, rows = params["length"], jax.eval_shape(turn, start, [x[0] for x in scanned])[1]
+    empty, numbers = (
+        [jnp.zeros((length, *x.shape), x.dtype) for x in rows],
+        jnp.arange(length, dtype="uint32"),
+    )
+    return jax.lax.scan(outer, (start, empty), (numbers, scanned), length, params["reverse"])[0]

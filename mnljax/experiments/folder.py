@@ -13,6 +13,7 @@ from mnljax.backend import devices, identity
 from mnljax.experiments import layout, ownership, results, reuse, schedule, version1, workers
 from mnljax.experiments.checkpoints import FOLDER, Checkpoints, Saved
 from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.jobs import Job
 from mnljax.experiments.locks import Locks
 from mnljax.experiments.programs import Programs
 from mnljax.experiments.request import Request
@@ -90,7 +91,7 @@ class Folder:
                 "use another folder, or pass --overwrite"
             )
 
-    def _require_known_code(self, todo: Sequence[workers.Job]) -> None:
+    def _require_known_code(self, todo: Sequence[Job]) -> None:
         unknown = (job for job in todo if job.programs.digest.startswith(identity.UNKNOWABLE))
         if not (labels := [self.experiment.labels[job.tile.agents[0]] for job in unknown]):
             return
@@ -99,7 +100,7 @@ class Folder:
             raise ValueError(f"{cause}, and shards cannot trust each other; use one process")
         log.warning("%s. Its runs are played from the start every time", cause)
 
-    def _enter(self, todo: Sequence[workers.Job], together: bool, overwrite: bool) -> None:
+    def _enter(self, todo: Sequence[Job], together: bool, overwrite: bool) -> None:
         checkpoints = self.checkpoints
         with self.locks.entering() as alone:
             schedule.require_disk(self.experiment, todo, self.out)
@@ -122,9 +123,7 @@ class Folder:
         other = self.checkpoints.request()
         return other is None or self.judge.agrees_with(other, self.checkpoints)
 
-    def _announce(
-        self, saved: Sequence[Saved], todo: Sequence[workers.Job], missing: np.ndarray
-    ) -> None:
+    def _announce(self, saved: Sequence[Saved], todo: Sequence[Job], missing: np.ndarray) -> None:
         if not self.checkpoints.tile_files() and version1.found_in(self.out / FOLDER):
             log.warning(
                 "The checkpoints of format version 1 in %s are kept, but not used: they do not "

@@ -12,8 +12,8 @@ from mnljax import memory
 from mnljax.backend import devices
 from mnljax.experiments import layout
 from mnljax.experiments.experiment import Experiment
+from mnljax.experiments.jobs import Job
 from mnljax.experiments.reuse import Judge, Source
-from mnljax.experiments.workers import Job
 from mnljax.pytree import size_of
 from mnljax.tiling import tile_bytes
 

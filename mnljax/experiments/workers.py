@@ -5,11 +5,11 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
@@ -18,12 +18,12 @@ from mnljax.backend import devices
 from mnljax.backend.caching import make_room_for_programs
 from mnljax.experiments import tiles
 from mnljax.experiments.checkpoints import Checkpoints
+from mnljax.experiments.jobs import Job
 from mnljax.experiments.layout import Tile
-from mnljax.experiments.programs import TilePrograms
 from mnljax.experiments.progress import Progress
 from mnljax.experiments.recording import Sums
 from mnljax.experiments.results import Tables
-from mnljax.experiments.reuse import Judge, Source
+from mnljax.experiments.reuse import Judge
 from mnljax.pytree import size_of
 
 CHECKPOINT_SECONDS = 4.0
@@ -33,28 +33,6 @@ _STOPPING_SECONDS = 3.0
 _WAKING_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 
 log = logging.getLogger("mnljax")
-
-
-class Job(NamedTuple):
-    tile: Tile
-    programs: TilePrograms
-    source: Source | None = None
-
-    @classmethod
-    def of(cls, judge: Judge, tile: Tile, source: Source | None = None) -> Job:
-        place = judge.request.place(tile.agents[0], tile.instances[0], tile.form)
-        return cls(tile, judge.trace(place), source)
-
-    def episodes_left(self, episodes: int) -> int:
-        return self.tile.size * (episodes - (self.source.saved.done if self.source else 0))
-
-    def narrowed(self, judge: Judge, parts: int) -> Iterator[Job]:
-        """The same runs, in tiles of that share of the width."""
-        form = self.tile.form._replace(width=math.ceil(self.tile.form.width / parts))
-        for start in range(0, self.tile.size, form.width):
-            own = slice(start, start + form.width)
-            tile = self.tile.only(own)._replace(form=form)
-            yield Job.of(judge, tile, self.source and self.source.only(own))
 
 
 class _TooWideError(MemoryError):

@@ -14,8 +14,8 @@ import xarray as xr
 import mnljax as mj
 from mnljax.experiments import folder, layout, schedule
 from mnljax.experiments.checkpoints import Checkpoints
+from mnljax.experiments.jobs import Job
 from mnljax.experiments.locks import Locks
-from mnljax.experiments.workers import Job
 from tests.experiments.small import AGENTS, ENVS, SMALL, Wanderer, killed_after, sweep
 
 

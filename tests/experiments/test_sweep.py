@@ -16,8 +16,8 @@ from mnljax.backend import devices
 from mnljax.backend.target import gpu_form
 from mnljax.experiments import layout, recording, schedule, tiles
 from mnljax.experiments.catalogue import AGENTS
+from mnljax.experiments.jobs import Job
 from mnljax.experiments.programs import Programs
-from mnljax.experiments.workers import Job
 from tests.oracles.problem import SHAPES, random_problem
 
 KEY = jax.random.key(0)
@@ -321,6 +321,12 @@ def test_a_tile_that_does_not_fit_is_narrowed(cause, monkeypatch, tmp_path):
         found = mj.sweep(instance(), Cycler(), **size, out=tmp_path)
     assert 1 < found["batch_size"].max() < 7
     assert_allclose(found["regret"], expected["regret"], atol=1e-6)
+
+
+def test_asking_the_compiler_for_its_account_compiles_nothing_twice(compilations):
+    with gpu_form():
+        mj.sweep(instance(), Cycler(), 5, 3, batch_size=5)
+    assert sum("advance" in program["fun_name"] for program in compilations) == 1
 
 
 def test_thinned_curves_are_exact_at_the_episodes_that_they_keep():
