@@ -79,7 +79,6 @@ def cases() -> Iterator[tuple[str, str, list]]:
     small, medium, wide = (f"ucrl_mnl_ol, {size}" for size in ("small", "medium", "d = 24"))
     yield "all fences", small, everywhere(fences.computed_once, lambda x: x)
     yield "automatic fences", "logit_ucb, small", off("backend.lanes.worth_storing", lambda _: ())
-    yield "a fence before a long exp", medium, off("backend.fusion._is_long_exp", lambda _: False)
     yield "a fence before log1p", "exp_psrl, small", off("backend.fusion._SCALAR", ())
     yield "fences in sums and look-ups", "exp_psrl, grid", unfenced("backend.axes")
     yield "fences in matrix products", "exp_ucrl, linear", unfenced("backend.matrices")
@@ -109,7 +108,10 @@ def cases() -> Iterator[tuple[str, str, list]]:
     library = [mock.patch.dict(lane_rules.RULES, dot_general=lambda *_: None)]
     yield "a user's products written out", "Bernstein, small", library
     yield "slices before transposes", wide, off("backend.graph.Graph._sliced_first", _sliced_last)
-    yield "large loops in many kernels", medium, off("backend.devices._LARGE_STAGE", math.inf)
+    # Either of these two makes up for the lack of the other.
+    neither = off("backend.devices._LARGE_STAGE", math.inf)
+    neither += off("backend.fusion._is_long_exp", lambda _: False)
+    yield "large loops in many kernels, and exp alone", medium, neither
 
 
 def _sliced_last(graph, equation, transpose):

@@ -106,6 +106,21 @@ def test_a_wrapper_passes_on_all_that_it_does_not_override():
     assert hooks - vars(Wrapper).keys() == {"standard_units", "begun"}  # which follow from others
 
 
+class Forgetful(mj.agents.ModelBasedAgent):
+    def update(self, model, state, trajectory):
+        return state
+
+
+def test_replanning_calls_an_update_that_is_overridden():
+    forgetful = Forgetful(AGENT.estimator, AGENT.confidence, AGENT.exploration)
+    step = mj.rollout(KEY, ENV, np.full((4, 4, 3), 1 / 3))
+    agent = replanning(Counting(forgetful))
+    inner, count = agent.update(ENV.model, agent.init(ENV.model), step).state
+    assert (inner.episodes, count) == (0, 1)
+    agent = replanning(Wrapper(forgetful))
+    assert agent.update(ENV.model, agent.init(ENV.model), step).state.episodes == 0
+
+
 def test_an_experiment_file_names_the_wrapped_agent(tmp_path):
     text = 'seeds = 1\nepisodes = 1\n[envs.riverswim]\n[agents.replanning]\nagent = "ucbvi"\n'
     (file := tmp_path / "e.toml").write_text(text + "factor = [2, 3]\nradius = 0.5")

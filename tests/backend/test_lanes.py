@@ -60,6 +60,16 @@ def loops(x, y):
     return scanned, uneven, lax.fori_loop(0, 3, lambda i, own: own.at[i].mul(y[i]), x)
 
 
+def long_loop(x, y):
+    """It is not written out for a GPU. Its outputs repeat, pass through or never change."""
+
+    def turn(total, number):
+        total = total / 2 + y[0] * number
+        return total, (total, total, number, x[1], total.max() * x[2, 0])
+
+    return lax.scan(turn, x[0], jnp.arange(20.0), reverse=True)
+
+
 def branches(x, y):
     chosen = lax.switch(y[:, 1].argmax(), [lambda: x, lambda: x * y, lambda: jnp.zeros((3, 4))])
     return chosen, lax.cond(y[0, 0] > 0, lambda: (x + 1, y), lambda: (x * 2, -y))
@@ -80,7 +90,7 @@ def one_by_one(function, *arrays):
     return jax.tree.map(lambda *lanes: np.stack(lanes, -1), *found)
 
 
-FUNCTIONS = shapes, entries, reductions, products, look_ups, loops, branches, library
+FUNCTIONS = shapes, entries, reductions, products, look_ups, loops, long_loop, branches, library
 FORMS = {
     "differentiable": over_last_axis,
     "cpu": partial(side_by_side, gpu=False),
