@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from tempfile import TemporaryFile
@@ -110,7 +111,7 @@ def cases() -> list[tuple[str, str, str]]:
         ("ucrl_mnl_ol", size, route) for size in SHAPES for route in ("plain", "sweep", "vmap")
     ]
     others = [(name, "small") for name in AGENTS if name != "ucrl_mnl_ol"]
-    others += [("logit_ucb", "medium"), *((name, "tabular") for name in AGENTS)]
+    others += [("logit_ucb", "medium"), *product(["logit_ucb", "ucrl_mnl", "psrl"], ["tabular"])]
     others += product(["exp_ucrl", "exp_psrl"], ["grid", "factored", "linear"])
     return headline + [(*case, "sweep") for case in others]
 
@@ -141,4 +142,5 @@ if __name__ == "__main__":
         "KB held",
         "compile, s",
     )
-    print_table(header, map(row, chosen))
+    with ThreadPoolExecutor(2) as threads:
+        print_table(header, threads.map(row, chosen))

@@ -118,7 +118,7 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
     def diagnose(
         self, key: Array, model: FiniteModel, state: CountsAndValues, truth: Array
     ) -> dict[str, Array]:
-        return {"bonus": state.solution.mean_bonus(model, _frequencies(model, state.counts))}
+        return {"bonus": state.solution.mean_bonus(model, _frequencies(model.mask, state.counts))}
 
     def working_size(self, model: FiniteModel) -> int:
         return 3 * math.prod(model.count_shape) + 2 * model.horizon * model.states * model.actions
@@ -131,27 +131,25 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
         self, model: FiniteModel, counts: Array, episodes: Array, last: planning.Solution | None
     ) -> CountsAndValues:
         radius, horizon = resolve(self.radius, model, episodes + 1), model.value_span
-        visits = total(counts)
-        rate = jnp.where(model.uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
-        if self.bernstein:
-            fixed = 7 / 12 * radius**2 * horizon * rate
-            fixed += self.as_proved * horizon * jnp.sqrt(8 * rate)
-        else:
-            fixed = radius * horizon * jnp.sqrt(rate)
-        fixed = jnp.where(model.uncertain & (visits == 0), horizon, fixed)
 
         def backup(stage: tuple[Array, ...], values: Array) -> Array:
-            frequencies, fixed, rate, ceiling = stage
+            counts, mask, uncertain, ceiling = stage
+            frequencies, visits = _frequencies(mask, counts), total(counts)
+            rate = jnp.where(uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
             mean = dot(frequencies, values)
-            to_go = mean + fixed
             if self.bernstein:
-                to_go += radius * safe_sqrt(rate * dot(frequencies, jnp.square(values - mean)))
+                bonus = radius * safe_sqrt(rate * dot(frequencies, jnp.square(values - mean)))
+                bonus += 7 / 12 * radius**2 * horizon * rate
+                bonus += horizon * jnp.sqrt(8 * rate) if self.as_proved else 0
+            else:
+                bonus = radius * horizon * jnp.sqrt(rate)
+            to_go = mean + jnp.where(uncertain & (visits == 0), horizon, bonus)
             return to_go if ceiling is None else jnp.minimum(to_go, ceiling)
 
         ceiling = None
         if self.as_proved and last is not None:
             ceiling = jnp.where(model.rewards > -jnp.inf, last.q - model.rewards, horizon)
-        tables = _frequencies(model, counts), fixed, rate, ceiling
+        tables = counts, model.mask, model.uncertain, ceiling
         solution = model.solve(backup, tables, limits=(0, horizon), relative=not self.as_proved)
         return CountsAndValues(counts, episodes, solution)
 
@@ -161,7 +159,7 @@ def _log_determinants(counts: Array) -> Array:
     return jnp.log1p(total(counts)).sum(axis=-1)
 
 
-def _frequencies(model: FiniteModel, counts: Array) -> Array:
-    """[U, T, N] empirical probabilities; even over the outcomes of an untried pair."""
-    weights = jnp.where(total(counts) > 0, counts, model.mask).astype(float)
+def _frequencies(mask: Array, counts: Array) -> Array:
+    """[U, ...] empirical probabilities; even over the outcomes of an untried pair."""
+    weights = jnp.where(total(counts) > 0, counts, mask).astype(float)
     return weights / total(weights)
