@@ -83,7 +83,7 @@ def cases() -> Iterator[tuple[str, str, list]]:
     yield "fences in sums and look-ups", "exp_psrl, grid", unfenced("backend.axes")
     yield "fences in matrix products", "exp_ucrl, linear", unfenced("backend.matrices")
     yield "a fence on each stage's tables", small, unfenced("backend.loops")
-    yield "a fence on the largest norm", "orrl_mnl, medium", unfenced("kernels.bonus")
+    yield "fences on the bonuses", "orrl_mnl, medium", unfenced("kernels.bonus")
     yield "a fence on transposed features", "exp_ucrl, medium", unfenced("kernels.counts")
     yield "tables indexed in place", "ucbvi, medium", off("backend.loops.target", Target)
     yield "short sums term by term", small, everywhere(fold, _reduction)

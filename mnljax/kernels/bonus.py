@@ -41,7 +41,8 @@ def whitened_taylor_bonus(
     """`taylor_bonus` from quantities that a planner already has."""
     first = mean_centred(lambda x: safe_sqrt(squared_norm(x)), probabilities, whitened)
     second = max_over(squared_norm, whitened)
-    return horizon * radius * first + second_order * horizon * radius**2 * second
+    # Fused with the backup as well, it is a fifth slower under a user's `vmap`.
+    return computed_once(horizon * radius * first + second_order * horizon * radius**2 * second)
 
 
 @jax.jit
