@@ -130,6 +130,9 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
     def working_size(self, model: M) -> int:
         return sum(part.working_size(model) for part in self.parts(model))
 
+    def vectorises_alone(self, model: M) -> bool:
+        return any(part.vectorises_alone(model) for part in self.parts(model))
+
     @property
     def takes_pieces(self) -> bool:
         return super().takes_pieces and getattr(self.estimator.update, "takes_pieces", False)

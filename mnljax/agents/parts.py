@@ -23,6 +23,10 @@ class Part[M: Model](Protocol):
         """How many numbers one run needs beyond a few tables."""
         return 0
 
+    def vectorises_alone(self, model: M) -> bool:
+        """Whether a CPU is faster on one run at a time than on a batch."""
+        return False
+
 
 class Estimator[M: Model, S](Part[M], Protocol):
     """Learns θ. Its state is a pytree with the estimate in `theta`, in the model's stored form.

@@ -114,3 +114,15 @@ def scan_in_place(
         jnp.arange(length, dtype="uint32"),
     )
     return jax.lax.scan(outer, (start, empty), (numbers, scanned), length, params["reverse"])[0]
+
+
+def sum_of_first(count: Any, term: Callable, *tables: Any) -> Any:
+    """Σ term(x[i], y[i], ...) over a traced count of rows. It has no reverse derivative."""
+    once = jax.jit(term)
+
+    def of_row(index: Any) -> Any:
+        at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        return once(*jax.tree.map(lambda x: computed_once(at(x, index)), tables))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_row, 0))
+    return jax.lax.fori_loop(0, count, lambda i, x: jax.tree.map(jnp.add, x, of_row(i)), zeros)

@@ -5,6 +5,7 @@ one stage is fitted to every stage of the tables. Batch axes follow.
 """
 
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import jax
@@ -62,6 +63,7 @@ class Counts(NamedTuple):
     counts: Array  # [U, T, N], as floats
     regularization: Array  # λ
     penalty: Array | None = None  # [b, b, G, 1], 𝔸; None for the identity
+    products: Array | None = None  # [K, n, T, N], if `with_products` has worked them out
 
     @property
     def visits(self) -> Array:
@@ -116,18 +118,22 @@ class Counts(NamedTuple):
         )
 
     def hessian(self, theta: Array, probabilities: Array) -> Array:
-        if 1 < len(probabilities) <= _MOST_PAIRED_OUTCOMES:
-            # Cov φ = Σ_{u<v} p_u p_v (φ_u − φ_v)(φ_u − φ_v)ᵀ, whose matrices do not depend on θ.
-            u, v = np.triu_indices(len(probabilities), 1)
-            weights = jnp.stack(
-                [probabilities[i] * probabilities[j] for i, j in zip(u, v, strict=True)]
-            )
-            differences = self.features[u] - self.features[v]
-            matrices = differences[:, :, None] * differences[:, None]
-        else:
-            matrices = likelihood.covariance(probabilities, self.features)[None]
-            weights = jnp.ones_like(probabilities[:1])
-        return self.matrix(self.visits * weights, matrices, theta, self.regularization)
+        return self.with_ridge(self.curvature(theta, probabilities), self.regularization)
+
+    def curvature(self, theta: Array, probabilities: Array) -> Array:
+        """[n, G, T], the `_entries` of the data's part of the Hessian."""
+        if (products := self.with_products().products) is None:
+            products = _entries(likelihood.covariance(probabilities, self.features)[None])
+            return self.summed(self.visits[None], products, theta)
+        weights = jnp.stack([p * q for p, q in combinations(probabilities, 2)])
+        return self.summed(self.visits * weights, products, theta)
+
+    def with_products(self) -> Counts:
+        """Cov φ = Σ_{u<v} p_u p_v (φ_u − φ_v)(φ_u − φ_v)ᵀ, whose matrices do not depend on θ."""
+        if self.products is not None or not 1 < len(self.features) <= _MOST_PAIRED_OUTCOMES:
+            return self
+        differences = jnp.stack([x - y for x, y in combinations(self.features, 2)])
+        return self._replace(products=_entries(differences[:, :, None] * differences[:, None]))
 
     def gram(self, theta: Array, kappa: Array) -> Array:
         """A = (λ/κ)·I + Σφφᵀ over the visits (Eq. 2)."""
@@ -167,13 +173,24 @@ class Counts(NamedTuple):
 
     def matrix(self, weights: Array, matrices: Array, theta: Array, ridge: Array) -> Array:
         """ridge·𝔸 + Σ weight·matrix over each block's pairs, [b, b, G, T]."""
-        size = len(theta)
-        flat = matrices.reshape(len(weights), -1, *matrices.shape[3:])
-        if size > _WIDEST_SUMMED // 2:  # sum one triangle, and mirror it
-            entry = np.arange(size * size).reshape(size, size)
-            upper, place = np.unique(np.minimum(entry, entry.T).ravel(), return_inverse=True)
-            flat = self.summed(weights, flat[:, upper], theta)[place]
-        else:
-            flat = self.summed(weights, flat, theta)
-        penalty = identity(size, theta.ndim - 1) if self.penalty is None else self.penalty
-        return flat.reshape(size, size, *flat.shape[1:]) + penalty * ridge
+        return self.with_ridge(self.summed(weights, _entries(matrices), theta), ridge)
+
+    def with_ridge(self, entries: Array, ridge: Array) -> Array:
+        """ridge·𝔸 plus the matrix that has these `_entries`."""
+        size = self.features.shape[1]
+        whole = entries if len(entries) == size * size else entries[_triangle(size)[1]]
+        penalty = identity(size, entries.ndim - 1) if self.penalty is None else self.penalty
+        return whole.reshape(size, size, *whole.shape[1:]) + penalty * ridge
+
+
+def _triangle(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places of one triangle in a flat matrix, and where each entry is among those."""
+    entry = np.arange(size * size).reshape(size, size)
+    return np.unique(np.minimum(entry, entry.T).ravel(), return_inverse=True)
+
+
+def _entries(matrices: Array) -> Array:
+    """[K, n, ...] from symmetric [K, b, b, ...]: one triangle, unless they are tiny."""
+    count, size, _, *rest = matrices.shape
+    flat = matrices.reshape(count, -1, *rest)
+    return flat[:, _triangle(size)[0]] if size > _WIDEST_SUMMED // 2 else flat

@@ -66,10 +66,13 @@ def outer_sum(weights: Array, features: Array) -> Array:
     )
 
 
+def centred(probabilities: Array, features: Array) -> Array:
+    return features - mean_feature(probabilities, features)
+
+
 def covariance(probabilities: Array, features: Array) -> Array:
     """The features' covariance. Centring first keeps it positive semidefinite in float32."""
-    centred = features - mean_feature(probabilities, features)
-    return outer_sum(probabilities, centred)
+    return outer_sum(probabilities, centred(probabilities, features))
 
 
 def gram(features: Array, offsets: Array) -> Array:

@@ -1,5 +1,6 @@
 """One step of online mirror descent (Li et al. 2024, Eqs. 8 and 9), or of online Newton."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,11 +10,13 @@ from jax.typing import ArrayLike
 
 from mnljax.backend.axes import as_floats, positions, take
 from mnljax.backend.lanes import streamlined
-from mnljax.backend.matrices import matvec
+from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
 from mnljax.kernels import likelihood
-from mnljax.kernels.linalg import checked_metric, compensated_add, rounded_up, solved
+from mnljax.kernels.linalg import checked_metric, compensated_add, identity, rounded_up, solved
 from mnljax.kernels.newton import damped_newton
 from mnljax.kernels.projection import Ball
+
+_WIDEST_REFACTORISED = 8  # up to here, a fresh factorisation is cheaper than an update
 
 
 class Iterate(NamedTuple):
@@ -51,6 +54,11 @@ class Observation(NamedTuple):
     def hessian(self, theta: Array) -> Array:
         return likelihood.covariance(self.probabilities(theta), self.features)
 
+    def curvature(self, theta: Array, factor: Array) -> Curvature:
+        """`factor` times the Hessian."""
+        p = self.probabilities(theta)
+        return Curvature(factor * p, likelihood.centred(p, self.features))
+
     def spread(self, local: Array, blocks: int) -> Array:
         """A vector or matrix of this block as one over all blocks, zero in the others."""
         local = jnp.expand_dims(local, -1 - self.block.ndim)
@@ -59,16 +67,57 @@ class Observation(NamedTuple):
         return jnp.where(positions(blocks, self.block.ndim) == self.block, local, 0)
 
 
+class Curvature(NamedTuple):
+    """Σ_u weight_u·vector_u·vector_uᵀ, in one block."""
+
+    weights: Array  # [U, ...]
+    vectors: Array  # [U, b, ...]
+
+    @property
+    def matrix(self) -> Array:
+        return likelihood.outer_sum(*self)
+
+
+def _solved_directly(hessian: Array, added: Curvature, vector: Array) -> Array:
+    return solved(hessian[:, :, 0] + added.matrix, vector)
+
+
+@jax.custom_jvp
+def _solved_by_update(hessian: Array, added: Curvature, vector: Array) -> Array:
+    """The same by Woodbury's identity, from the factor of 𝓗 that a planner has just made."""
+    whitener = inverse_cholesky(hessian)[:, :, 0]
+    rows = transposed(
+        matmul(whitener, transposed(added.vectors * jnp.sqrt(added.weights)[:, None]))
+    )
+    small = matmul(rows, transposed(rows)) + identity(len(rows), rows.ndim - 2)
+    whitened = matvec(whitener, vector)
+    whitened -= matvec(transposed(rows), solved(rounded_up(small), matvec(rows, whitened)))
+    return matvec(transposed(whitener), whitened)
+
+
+_solved_by_update.defjvp(partial(jax.jvp, _solved_directly))
+
+
 def projected_step(
-    iterate: Iterate, seen: Observation, curvature: Array, step_size: Array, ball: Ball | None
+    iterate: Iterate, seen: Observation, added: Curvature, step_size: Array, ball: Ball | None
 ) -> Iterate:
-    """Step against the gradient, then project, both in the norm of 𝓗 + `curvature` [b, b, ...]."""
-    blocks = iterate.theta.shape[1]
-    metric = take(iterate.hessian, seen.block, 2) + curvature
-    step = seen.spread(-step_size * solved(metric, seen.gradient(iterate.theta)), blocks)
+    """Step against the gradient, then project, both in the norm of 𝓗 plus what is `added`."""
+    size, blocks = iterate.theta.shape[:2]
+    wide = size > max(_WIDEST_REFACTORISED, 2 * len(added.weights))
+    own = iterate.hessian if blocks == 1 else take(iterate.hessian, seen.block, 2)[:, :, None]
+    step = (_solved_by_update if wide else _solved_directly)(
+        own, added, seen.gradient(iterate.theta)
+    )
+    step = seen.spread(-step_size * step, blocks)
     theta, lost = compensated_add(iterate.theta, iterate.theta_lost, step)
-    if ball is not None:
-        theta = ball.nearest(theta, iterate.hessian + seen.spread(curvature, blocks))
+
+    def projected(ball: Ball) -> Array:
+        return ball.nearest(theta, iterate.hessian + seen.spread(added.matrix, blocks))
+
+    if ball is not None and wide:
+        theta = jax.lax.cond(ball.holds(theta).all(), lambda _: theta, projected, ball)
+    elif ball is not None:
+        theta = projected(ball)
     return iterate._replace(theta=theta, theta_lost=lost)
 
 
@@ -84,7 +133,7 @@ def mirror_step(
 ) -> Iterate:
     """`omd_step` on block-diagonal storage. With no `ball` it does not project."""
     iterate = projected_step(
-        iterate, seen, step_size * seen.hessian(iterate.theta), step_size, ball
+        iterate, seen, seen.curvature(iterate.theta, step_size), step_size, ball
     )
     return accumulate(iterate, seen, seen.hessian(iterate.theta))
 
@@ -93,8 +142,8 @@ def online_newton_step(
     iterate: Iterate, seen: Observation, kappa: Array, step_size: Array, ball: Ball
 ) -> Iterate:
     """RRL-MNL's update: A gains (κ/2)·Σφφᵀ, then θ steps and is projected in the norm of A."""
-    curvature = kappa / 2 * likelihood.gram(seen.features, seen.offsets)
-    return accumulate(projected_step(iterate, seen, curvature, step_size, ball), seen, curvature)
+    added = Curvature(kappa / 2 * (seen.offsets > -jnp.inf), seen.features)
+    return accumulate(projected_step(iterate, seen, added, step_size, ball), seen, added.matrix)
 
 
 def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, ball: Ball) -> Iterate:

@@ -21,6 +21,9 @@ class Ball(NamedTuple):
     radius: Any
     lengths: Any = 1.0  # shaped like a point
 
+    def holds(self, point: Array) -> Array:
+        return block_dot(point, jnp.square(self.lengths) * point) <= self.radius * self.radius
+
     def nearest(self, point: Array, metric: Array) -> Array:
         """`project_to_ball` for a block-diagonal metric [b, b, G, ...] and a point [b, G, ...]."""
         batch = jnp.broadcast_shapes(point.shape[2:], metric.shape[3:], jnp.shape(self.radius))

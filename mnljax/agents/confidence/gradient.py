@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from jax import Array
 
 from mnljax.agents.parts import WithRadius
+from mnljax.kernels.gradient_set import GradientSet
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
-from mnljax.solvers.gradient_set import GradientSet
 
 
 class GradientRegion(Node):
@@ -23,7 +23,7 @@ class GradientRegion(Node):
 
     def contains(self, theta: Array) -> Array:
         """Whether a stored θ of the ball is in the set at every stage."""
-        return (self.bounds.distance(theta * self.lengths)[0] <= self.bounds.radius).all(axis=0)
+        return (self.bounds.distance(theta * self.lengths).value <= self.bounds.radius).all(axis=0)
 
 
 class GradientConfidence(WithRadius[FiniteModel, GradientRegion]):

@@ -9,7 +9,7 @@ from mnljax.agents.estimators.online import LaplaceFilter, OnlineEstimate
 from mnljax.agents.settings import Episode, Formula, resolve
 from mnljax.backend.axes import dot, take, total
 from mnljax.backend.matrices import inverse_cholesky, matmul, matvec
-from mnljax.kernels.likelihood import covariance, indicator, mean_feature
+from mnljax.kernels.likelihood import centred, covariance, indicator
 from mnljax.kernels.linalg import (
     block_dot,
     compensated_add,
@@ -55,7 +55,7 @@ class AdaptiveFilter(LaplaceFilter):
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         step_size = resolve(self.step_size, model)
-        curvature = step_size * seen.hessian(iterate.theta)
+        curvature = seen.curvature(iterate.theta, step_size)
         iterate = projected_step(iterate, seen, curvature, step_size, None)
         p = seen.probabilities(iterate.theta)
         chance = dot(indicator(seen.outcome, p), p) * total((seen.offsets > -jnp.inf).astype(float))
@@ -79,7 +79,7 @@ class AdaptiveFilter(LaplaceFilter):
 
     def _tempered(self, seen: Observation, theta: Array, whitener: Array) -> Observation:
         p, exists = seen.probabilities(theta), seen.offsets > -jnp.inf
-        features = seen.features - mean_feature(p, seen.features)
+        features = centred(p, seen.features)
         offsets = jnp.where(exists, seen.offsets, 0)
         variances = squared_norm(whiten(take(whitener, seen.block, 2), features))
         excess = self.adapts * jnp.maximum(variances - _PLAIN_VARIANCE, 0)

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -14,7 +13,7 @@ from mnljax.backend.axes import dot
 from mnljax.kernels.omd import Observation
 from mnljax.models import FiniteModel
 from mnljax.pytree import Node
-from mnljax.solvers.gradient_set import GradientSet, maximise
+from mnljax.solvers.gradient_set import CLIMBS_AT_ONCE, maximise
 
 # Restarts come in every episode up to this one, then whenever the data have grown by its inverse.
 _RESTART_SPACING = 50
@@ -55,7 +54,7 @@ class ExactOptimism(Node, Rule[GradientRegion]):
             data = bounds.data
             if not model.shared:
                 data = data._replace(features=features, offsets=offsets, block=block, counts=counts)
-            own = GradientSet(jax.tree.map(lambda x: x[..., None], data), estimate, *bounds[2:])
+            own = bounds._replace(data=data, estimate=estimate[..., 0])
             pair, values = Observation(block, features, offsets, block), values[:, None]
             best = maximise(own, pair, values, warm, self.restarts, restart)
             found = best.value[0] > -jnp.inf
@@ -77,4 +76,8 @@ class ExactOptimism(Node, Rule[GradientRegion]):
         size, pairs = model.parameter_shape[0], model.states * model.actions
         data = pairs * (model.count_shape[1] if model.shared else 1)
         maximisers = model.horizon * size * model.parameter_shape[1] * pairs
-        return 3 * pairs * data * size * (size + model.outcomes) + 6 * maximisers
+        climbs = min(pairs, CLIMBS_AT_ONCE) + model.outcomes**2
+        return 3 * climbs * data * size * (size + model.outcomes) + 10 * maximisers
+
+    def vectorises_alone(self, model: FiniteModel) -> bool:
+        return model.states * model.actions >= CLIMBS_AT_ONCE // 2
