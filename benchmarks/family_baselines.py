@@ -21,19 +21,29 @@ def inside(learner, radius, offset):
     return (guess + (1 - guess) * (radius - near) / (far - near)) * offset
 
 
-def aim(learner, radius, offset, gradient, last):
-    level, least, centre, solve = learner.near(offset)
-    direction, room = solve(gradient), 2 * max(radius - least, 0)
-    squared, along = np.vdot(gradient, direction), np.vdot(gradient, offset - centre)
+def pulled_in(learner, radius, offset):
+    """The point, what is left of the radius there, and the divergence's gradient."""
+    level, normal = learner.divergence_and_gradient(offset)
+    if level <= radius:
+        return offset, radius - level, normal
+    share = (radius / level) ** (1 / np.clip(np.vdot(normal, offset) / level, 1, 2))
+    return share * offset, 0, radius / level / share * normal
+
+
+def aim(solve, offset, left, normal, gradient, last):
+    outwards, direction = solve(normal), solve(gradient)
+    depth = np.vdot(normal, outwards)
+    room = depth + 2 * left
+    squared, along = np.vdot(gradient, direction), np.vdot(gradient, outwards)
     length = 100 * (room / squared) ** 0.5 if squared > 0 else 0
     if last is not None and last["value"] > -np.inf:
         turn = gradient - last["gradient"]
         bend = np.vdot(turn, last["offset"] - offset)
         if bend > 0:
             length = min(length, bend / np.vdot(turn, solve(turn)))
-    reach = 2 * (level - least) + length * (2 * along + length * squared)
+    reach = depth + length * (2 * along + length * squared)
     shrink = (room / reach) ** 0.5 if reach > room else 1
-    target = centre + shrink * (offset - centre + length * direction)
+    target = offset - outwards + shrink * (outwards + length * direction)
     return {"target": target, "promise": (room * squared) ** 0.5 - along, "stride": 1}
 
 
@@ -42,16 +52,16 @@ def most_optimistic(rng, learner, radius, evaluations):
     for number in range(evaluations):
         outside = current is None and number % 4 > 1
         if current is None:
-            trial = learner.laplace(rng) * (2 * radius) ** 0.5 * (number > 0)
+            normal = rng.standard_normal(learner.theta.shape)
+            probe = learner.shaped(normal) * (2 * radius) ** 0.5 * (number > 0)
+            trial = probe / np.linalg.norm(normal) * (not outside)
         else:
             trial = current["offset"] + current["stride"] * (current["target"] - current["offset"])
-        if not outside:
-            trial = inside(learner, radius, trial)
-        value, gradient = learner.value_and_gradient(learner.theta + trial)
-        if outside:
-            value, trial = -np.inf, 0 * trial
+        trial, *tangent = (trial, radius, trial) if outside else pulled_in(learner, radius, trial)
+        value, gradient = learner.value_and_gradient(learner.theta + (probe if outside else trial))
+        value = -np.inf if outside else value
         if current is None or value >= current["value"]:
-            step = aim(learner, radius, trial, gradient, current)
+            step = aim(learner.whitened_twice, trial, *tangent, gradient, current)
             current = {"offset": trial, "value": value, "gradient": gradient} | step
         else:
             slope = np.vdot(current["gradient"], trial - current["offset"])
@@ -67,7 +77,7 @@ def most_optimistic(rng, learner, radius, evaluations):
             current = best
         elif not (hopeful or (outside and gain > 0)):
             current = None
-    return best["offset"]
+    return inside(learner, radius, best["offset"])
 
 
 def run(seed: int, env, agent, episodes: int) -> np.ndarray:

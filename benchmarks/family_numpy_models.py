@@ -204,16 +204,15 @@ class Logit:
     def divergence(self, offset):
         return (self.energy(self.theta + offset)[0] - self.least).sum()
 
-    def near(self, offset):
+    def divergence_and_gradient(self, offset):
         energy, p = self.energy(self.theta + offset)
-        hessian, gradient = self.hessian(p), self.gradient(self.theta + offset, p)
-        inverse = 1 / hessian if hessian.shape[1] == 1 else np.linalg.inv(hessian)
-        step, level = np.matvec(inverse, gradient), (energy - self.least).sum()
-        least = level - np.vdot(gradient, step) / 2
-        return level, least, offset - step, lambda vector: np.matvec(inverse, vector)
+        return (energy - self.least).sum(), self.gradient(self.theta + offset, p)
 
-    def laplace(self, rng):
-        return np.vecmat(rng.standard_normal(self.theta.shape), self.whitener)
+    def whitened_twice(self, vector):
+        return self.shaped(np.matvec(self.whitener, vector))
+
+    def shaped(self, normal):
+        return np.vecmat(normal, self.whitener)
 
     def posterior_draw(self, rng):
         state = np.zeros_like(self.theta), self.least[:, None], np.zeros_like(self.theta)
@@ -302,13 +301,17 @@ class Linear:
     def divergence(self, offset):
         return np.vdot(offset @ self.gram, offset) / 2
 
-    def near(self, offset):
-        return self.divergence(offset), 0, 0, lambda vector: vector @ self.inverse
+    def divergence_and_gradient(self, offset):
+        return self.divergence(offset), offset @ self.gram
 
-    def laplace(self, rng):
-        return rng.standard_normal(self.theta.shape) @ self.whitener
+    def whitened_twice(self, vector):
+        return vector @ self.inverse
 
-    posterior_draw = laplace
+    def shaped(self, normal):
+        return normal @ self.whitener
+
+    def posterior_draw(self, rng):
+        return self.shaped(rng.standard_normal(self.theta.shape))
 
     def regulate(self, system):
         m, P, stages = self.m, np.zeros_like(self.Q), []

@@ -8,6 +8,7 @@ from mnljax.backend.lane_rules import ELEMENTWISE
 
 # Tuned: storing a value is worth this many repeated operations on it.
 _WORTH_STORING = 12
+_LONG = 1000
 _COSTLY = {"div", "erf_inv", "exp", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sqrt"}
 _SCALAR = {"log1p"}  # a loop that has one of these is not vectorised
 _FUSED = (ELEMENTWISE | VIEWS | {"concatenate", "stack"}) - {"fence"}
@@ -31,8 +32,11 @@ def _before_broadcasts(steps: list[Step]) -> tuple[set[Value], dict[Value, int]]
     """The values whose elements are each read often, and the operations that make each other."""
     stored, cost = set[Value](), defaultdict[Value, int](int)
     viewed: dict[Value, Value] = {}
-    for step in (step for step in steps if step.name in _FUSED):
+    for step in steps:
         sources = [viewed.get(x, x) for x in step.inputs]
+        if step.name not in _FUSED:
+            stored.update(x for x in _reordered(step) if cost[viewed.get(x, x)])
+            continue
         for x, source in zip(step.inputs, sources, strict=True):
             repeats = _size(step.outputs[0]) // _size(x) - 1 + (step.name in _SCALAR)
             if cost[source] * repeats >= _WORTH_STORING or (cost[source] and _is_long_exp(step)):
@@ -46,9 +50,16 @@ def _before_broadcasts(steps: list[Step]) -> tuple[set[Value], dict[Value, int]]
     return stored, cost
 
 
+def _reordered(step: Step) -> list[Value]:
+    """The inputs that a step reads out of order. A formula that is fused there is not vectorised."""
+    if step.name == "gather" and _size(step.outputs[0]) > _size(step.inputs[0]):
+        return step.inputs[:1]
+    return [x for x in step.inputs if step.name == "dot_general" and _size(x) > _LONG]
+
+
 def _is_long_exp(step: Step) -> bool:
     """In a loop of its own, with nothing broadcast, that is twice as fast."""
-    return step.name == "exp" and _size(step.outputs[0]) > 1000
+    return step.name == "exp" and _size(step.outputs[0]) > _LONG
 
 
 def _size(value: Value) -> int:

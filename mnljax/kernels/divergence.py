@@ -4,9 +4,9 @@ D equals L(θ̂ + Δ) − L(θ̂). Its sublevel sets are Theorem 1's confidence 
 posterior. It is summed from KL divergences because that difference cancels in float32.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -37,15 +37,6 @@ def kl_and_probabilities(log_p: Array, p: Array, shifts: Array) -> tuple[Array, 
     return peak + jnp.log1p(above_one), weights * (1 / mass)
 
 
-class Quadratic(NamedTuple):
-    """D near some Δ, as least + ½‖Δ′ − centre‖² in the norm of its Hessian there."""
-
-    level: Array  # D(Δ)
-    least: Array
-    centre: Array
-    solve: Callable[[Array], Array]  # multiplies by the inverse of that Hessian
-
-
 class Divergence(Protocol):
     @property
     def theta(self) -> Array:
@@ -57,7 +48,10 @@ class Divergence(Protocol):
     def value(self, offset: Array) -> Array:
         """D(Δ)."""
 
-    def near(self, offset: Array) -> Quadratic: ...
+    def value_and_gradient(self, offset: Array) -> tuple[Array, Array]: ...
+
+    def solve(self, vector: Array) -> Array:
+        """Multiplies by the inverse of the Hessian at θ̂."""
 
     def laplace(self, normal: Array) -> Array:
         """Standard normal numbers as a Δ whose precision is the Hessian at θ̂."""
@@ -83,8 +77,8 @@ class LogitDivergence(NamedTuple):
     def inner(self, x: Array, y: Array) -> Array:
         return total(total(dot(x, y)))
 
-    def by_block(self, offset: Array) -> tuple[Array, Array, Array]:
-        """Each block's share of D, [G, T]; the gradient; and the probabilities at θ̂ + Δ."""
+    def by_block(self, offset: Array) -> tuple[Array, Array]:
+        """Each block's share of D, [G, T], and the gradient."""
         data, offset = self.data, self._for_data(offset)
         pull, shifts = data.pull(offset), data.logits(offset)
         kl, probabilities = kl_and_probabilities(self.log_p, self.p, shifts)
@@ -92,19 +86,17 @@ class LogitDivergence(NamedTuple):
         surplus = data.visits * (probabilities - self.p)
         gradient = data.summed(surplus, data.features, offset) + pull
         shares = _by_stage(summed + dot(offset, pull) / 2, self.theta, leading=0)
-        return shares, _by_stage(gradient, self.theta, leading=1), probabilities
+        return shares, _by_stage(gradient, self.theta, leading=1)
 
     def value(self, offset: Array) -> Array:
         return total(total(self.by_block(offset)[0]))
 
-    def near(self, offset: Array) -> Quadratic:
-        shares, gradient, probabilities = self.by_block(offset)
-        hessian = self.data.hessian(self._for_data(offset), probabilities)
-        whitener = inverse_cholesky(_by_stage(hessian, self.theta))
-        step = solve(whitener, gradient)
-        level = total(total(shares))
-        least = level - self.inner(gradient, step) / 2
-        return Quadratic(level, least, offset - step, lambda vector: solve(whitener, vector))
+    def value_and_gradient(self, offset: Array) -> tuple[Array, Array]:
+        shares, gradient = self.by_block(offset)
+        return total(total(shares)), gradient
+
+    def solve(self, vector: Array) -> Array:
+        return solve(self.whitener, vector)
 
     def laplace(self, normal: Array) -> Array:
         return matvec(transposed(self.whitener), normal)
@@ -158,13 +150,13 @@ class GaussianDivergence(NamedTuple):
         whitened = matmul(self.root, self._as_columns(self.row_whitener, offset))
         return self.inner(whitened, whitened) / 2
 
-    def near(self, offset: Array) -> Quadratic:
-        def solve(vector: Array) -> Array:
-            scale = None if self.row_scale is None else transposed(self.row_scale)
-            whitened = matmul(transposed(self.inverse_root), self._as_columns(scale, vector))
-            return self.as_offset(matmul(self.inverse_root, whitened))
+    def value_and_gradient(self, offset: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(self.value)(offset)
 
-        return Quadratic(self.value(offset), jnp.zeros(()), jnp.zeros_like(offset), solve)
+    def solve(self, vector: Array) -> Array:
+        scale = None if self.row_scale is None else transposed(self.row_scale)
+        whitened = matmul(transposed(self.inverse_root), self._as_columns(scale, vector))
+        return self.as_offset(matmul(self.inverse_root, whitened))
 
     def laplace(self, normal: Array) -> Array:
         columns = normal.reshape(len(self.root), -1, *normal.shape[2:])

@@ -38,23 +38,35 @@ def _inside(divergence: Divergence, radius: Array, offset: Array) -> Array:
     return jnp.where(far > radius, share, 1) * offset
 
 
-def _aim(
-    divergence: Divergence, radius: Array, offset: Array, gradient: Array, last: Climb
-) -> tuple[Array, Array]:
-    """The target and promise of a gradient step, projected on the set's local ellipsoid.
+def _pulled_in(divergence: Divergence, radius: Array, offset: Array) -> tuple[Array, Array, Array]:
+    """A guess at `_inside`, with D and its gradient there. It takes D for a power of ‖Δ‖."""
+    level, normal = divergence.value_and_gradient(offset)
+    power = jnp.clip(divergence.inner(normal, offset) / level, 1, 2)
+    shrink = jnp.where(level > radius, radius / level, 1)
+    share = jnp.where(level > radius, shrink ** (1 / power), 1)
+    return share * offset, shrink * level, shrink / share * normal
 
-    Its length is Barzilai and Borwein's, from how the gradient has turned since the last point.
+
+def _aim(
+    divergence: Divergence, room: Array, offset: Array, normal: Array, gradient: Array, last: Climb
+) -> tuple[Array, Array]:
+    """The target and promise of a gradient step, projected on an ellipsoid that touches the set.
+
+    That has D's gradient at the offset, the `normal`, with the `room` that is left of the radius,
+    and D's curvature at θ̂. The step's length is Barzilai and Borwein's.
     """
-    inner, (level, least, centre, solve) = divergence.inner, divergence.near(offset)
-    direction, room = solve(gradient), 2 * jnp.maximum(radius - least, 0)
-    squared, along = inner(gradient, direction), inner(gradient, offset - centre)
+    inner, solve = divergence.inner, divergence.solve
+    outwards = solve(normal)  # from the ellipsoid's centre
+    depth = inner(normal, outwards)
+    direction, room = solve(gradient), depth + 2 * room
+    squared, along = inner(gradient, direction), inner(gradient, outwards)
     longest = jnp.where(squared > 0, _LONGEST_STEP * jnp.sqrt(room) / jnp.sqrt(squared), 0)
     turn = gradient - last.gradient
     secant = inner(turn, last.offset - offset) / inner(turn, solve(turn))
     length = jnp.where((secant > 0) & (secant < longest) & (last.value > -jnp.inf), secant, longest)
-    reach = 2 * (level - least) + length * (2 * along + length * squared)
+    reach = depth + length * (2 * along + length * squared)
     shrink = jnp.where(reach > room, jnp.sqrt(room / reach), 1)
-    target = centre + shrink * (offset - centre + length * direction)
+    target = offset - outwards + shrink * (outwards + length * direction)
     return target, jnp.sqrt(room * squared) - along
 
 
@@ -70,7 +82,7 @@ def maximise(
     The first climb starts from θ̂. Later ones start from a random point of the set, or along the
     gradient at one outside it, where quite other policies are best. A climb that cannot beat the
     best is dropped at once. The second half of the budget polishes the best for as long as that
-    helps.
+    helps. Only the answer is sure to lie in the set.
     """
     theta = divergence.theta
 
@@ -79,14 +91,16 @@ def maximise(
         normal = jax.random.normal(jax.random.fold_in(key, number), theta.shape)
         probe = divergence.laplace(normal) * jnp.sqrt(2 * radius) * (number > 0)
         onwards = current.offset + current.stride * (current.target - current.offset)
-        trial = _inside(divergence, radius, jnp.where(fresh, probe, onwards))
         outside = fresh & (number % 4 > 1)
+        edge = probe * jax.lax.rsqrt(divergence.inner(normal, normal))
+        start = jnp.where(fresh, jnp.where(outside, 0, edge), onwards)
+        trial, level, slope = _pulled_in(divergence, radius, start)
         value, gradient = objective(theta + jnp.where(outside, probe, trial))
 
         last = current._replace(value=jnp.where(fresh, -jnp.inf, current.value))
-        offset, value = jnp.where(outside, 0, trial), jnp.where(outside, -jnp.inf, value)
-        aim = _aim(divergence, radius, offset, gradient, last)
-        moved = Climb(offset, value, gradient, *aim, jnp.ones_like(value))
+        value = jnp.where(outside, -jnp.inf, value)
+        aim = _aim(divergence, jnp.maximum(radius - level, 0), trial, slope, gradient, last)
+        moved = Climb(trial, value, gradient, *aim, jnp.ones_like(value))
         # After a loss, go back to the top of the parabola through both values.
         kept = (value - last.value) / divergence.inner(last.gradient, trial - last.offset)
         shorter = last.stride * jnp.where((kept > -4) & (kept < 0), 0.5 / (1 - kept), 0.1)
@@ -104,4 +118,5 @@ def maximise(
     start = Climb(origin, zero, origin, origin, zero, zero)
     carry = jnp.int32(0), start, start, jnp.asarray(True)
     # The search has no reverse derivative. This kind of loop says so, where a scan would give NaN.
-    return jax.lax.while_loop(lambda carry: carry[0] < evaluations, evaluate, carry)[2]
+    best = jax.lax.while_loop(lambda carry: carry[0] < evaluations, evaluate, carry)[2]
+    return best._replace(offset=_inside(divergence, radius, best.offset))

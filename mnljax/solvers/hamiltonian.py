@@ -48,7 +48,7 @@ def sample(key: Array, divergence: LogitDivergence, steps: int) -> tuple[Array, 
     shape = divergence.theta.shape
 
     def energy_and_force(position: Array) -> tuple[Array, Array]:
-        energy, gradient, _ = divergence.by_block(divergence.laplace(position))
+        energy, gradient = divergence.by_block(divergence.laplace(position))
         return energy, position - matvec(divergence.whitener, gradient)
 
     def transition(carry: Any) -> Any:
