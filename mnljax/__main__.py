@@ -1,5 +1,8 @@
 """`mnljax` and `python -m mnljax`. Nothing slow is imported until Ctrl-C is handled."""
 
+import atexit
+import gc
+
 from mnljax.stopping import exit_on_signals
 
 
@@ -9,6 +12,7 @@ def main() -> None:
     from mnljax.cli import app
 
     keep_compiled()
+    atexit.register(gc.freeze)  # or Python would search JAX's caches for garbage as it exits
     app(prog_name="mnljax")
 
 

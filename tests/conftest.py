@@ -8,13 +8,13 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from mnljax.backend import caching, devices
-
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Compiling is most of the tests' time, and this flag halves it. See `as_users_compile`.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+
+from mnljax.backend import caching, devices
 
 jax.config.update("jax_traceback_in_locations_limit", 0)  # which also saves some compiling
 matplotlib.use("Agg")
@@ -66,7 +66,7 @@ def room_for_programs():
 @pytest.fixture
 def as_users_compile():
     """Sweeps are optimised in full, which also repays itself where they play many episodes."""
-    with mock.patch.dict(devices.SWEEP_OPTIONS, xla_backend_optimization_level=3):
+    with mock.patch.dict(devices.SWEEP_OPTIONS, xla_backend_optimization_level=2):
         yield
 
 

@@ -70,6 +70,8 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
         return self._resolved(model, self.parts(model).estimator.init(model), None)
 
     def planned(self, key: Array, model: Any, state: S) -> Plan:
+        if isinstance(state, Solved) and not self.certifies:
+            return state.solution.plan(model)
         region, solution = self._solved(key, model, state)
         plan = solution.plan(model)
         if not self.certifies:
@@ -79,7 +81,7 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
     def learnt(self, model: M, state: S, trajectory: Trajectory) -> S:
         estimate = self.parts(model).estimator.update(model, _estimate(state), trajectory)
-        return state.replace(estimate=estimate) if isinstance(state, Solved) else estimate
+        return _with_estimate(state, estimate)
 
     def replanned(self, model: M, state: S, changed: bool = False) -> S:
         if not isinstance(state, Solved):
@@ -103,7 +105,7 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
     def settled(self, model: M, state: S) -> S:
         estimate = self.parts(model).estimator.settled(self.view(model), _estimate(state))
-        return state.replace(estimate=estimate) if isinstance(state, Solved) else estimate
+        return _with_estimate(state, estimate)
 
     def checked_state(self, model: M, state: S) -> S:
         state = super().checked_state(model, state)
@@ -167,3 +169,7 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
 def _estimate(state: object) -> Any:
     return state.estimate if isinstance(state, Solved) else state
+
+
+def _with_estimate[S](state: S, estimate: Any) -> S:
+    return state.replace(estimate=estimate) if isinstance(state, Solved) else estimate

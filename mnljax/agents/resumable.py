@@ -85,11 +85,8 @@ class Resumable[M: Model, S](Agent[M, S]):
     def refreshed(self, model: M, state: S) -> S:
         return _advanced(self, model, state, None, True)
 
-    def checked_state(self, model: M, state: S) -> S:
-        if not (isinstance(state, Stamped) and state.stamp and isinstance(model, LogitModel)):
-            return state
-        stamp = state.stamp
-        if not self.reads_features:
+    def checked_state(self, model: M, state: Any) -> S:
+        if not (self.reads_features and isinstance(model, LogitModel) and (stamp := _stamp(state))):
             return state
         _require_same_theta(model, stamp)
         if state.reads_counts:

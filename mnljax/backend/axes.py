@@ -110,6 +110,13 @@ def take(x: Array, index: Array, axis: int = 0) -> Array:
     )
 
 
+def replaced(table: Array, index: Array, new: Array) -> Array:
+    """A [..., T, N] table with [..., T] new entries, one in each row at its [T] index."""
+    if target().gpu:
+        return table.at[..., jnp.arange(len(index)), index].set(new)
+    return jnp.where(positions(table.shape[-1]) == index[:, None], new[..., None], table)
+
+
 def sums_by_index(values: Array, index: Array, length: int) -> Array:
     """[length, ...], each the sum of those of [n, ...] values that have its place as [n] index.
 

@@ -12,7 +12,16 @@ from mnljax import memory
 VECTOR = 16  # the runs that fill a CPU's widest register
 _LARGE_STAGE = 2**16
 
-RUN_OPTIONS: dict[str, Any] = {
+_LEVEL = "xla_backend_optimization_level"
+
+
+def _level(level: int) -> dict[str, Any]:
+    return {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: level}
+
+
+SET_UP_OPTIONS = _level(1)  # for programs that run once
+# LLVM's highest level takes a third longer to compile, and its code is no faster.
+RUN_OPTIONS: dict[str, Any] = _level(2) | {
     "xla_cpu_prefer_vector_width": 512,
     # Or else each process would time a GPU's matrix products, and may choose other ones.
     "xla_gpu_exclude_nondeterministic_ops": True,

@@ -51,7 +51,7 @@ def _before_broadcasts(steps: list[Step]) -> tuple[set[Value], dict[Value, int]]
 
 
 def _reordered(step: Step) -> list[Value]:
-    """The inputs that a step reads out of order. A formula that is fused there is not vectorised."""
+    """The inputs that a step reads out of order. A formula fused there is not vectorised."""
     if step.name == "gather" and _size(step.outputs[0]) > _size(step.inputs[0]):
         return step.inputs[:1]
     return [x for x in step.inputs if step.name == "dot_general" and _size(x) > _LONG]

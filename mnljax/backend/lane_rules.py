@@ -171,10 +171,10 @@ def _dot_general(equation: Any, inputs: Sequence[Lanes], width: int) -> Any:
 
 
 ELEMENTWISE = frozenset(
-    """abs add add_any and ceil clamp convert_element_type copy cos div eq erf_inv exp exp2 expm1
-    fence floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow
-    rem round rsqrt select_n shift_left shift_right_logical sign sin sqrt square stop_gradient sub
-    tanh threefry2x32 xor""".split()  # noqa: SIM905
+    """abs add add_any and ceil clamp clz convert_element_type copy cos div eq erf_inv exp exp2
+    expm1 fence floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not
+    or pow rem round rsqrt select_n shift_left shift_right_logical sign sin sqrt square
+    stop_gradient sub tanh threefry2x32 xor""".split()  # noqa: SIM905
 )
 _ALONG_OWN_AXES = """argmax argmin concatenate cummax cummin cumprod cumsum reduce_and reduce_max
     reduce_min reduce_or reduce_prod reduce_sum rev sort split squeeze stack""".split()  # noqa: SIM905

@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from mnljax.backend import identity, retracing
-from mnljax.backend.devices import sweep_options
+from mnljax.backend.devices import SET_UP_OPTIONS, sweep_options
 from mnljax.experiments import labels, tiles
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Form
@@ -20,6 +20,7 @@ from mnljax.precision import rounded_from_float64
 
 Options = tuple[tuple[str, Any], ...]  # for the compiler
 
+_SET_UP: Options = tuple(SET_UP_OPTIONS.items())
 _LOOKING_UP = threading.Lock()
 _prepare = rounded_from_float64(tiles.prepare)
 _facts = rounded_from_float64(tiles.facts)
@@ -156,7 +157,7 @@ class Programs:
         function: Callable,
         *arguments: Any,
         static: tuple[int, ...] = (),
-        options: Options = (),
+        options: Options = _SET_UP,
         x64: bool = False,
     ) -> Program:
         built_in, x64 = identity.is_built_in(arguments), x64 or self.experiment.dtype == "float64"

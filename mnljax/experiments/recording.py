@@ -80,7 +80,7 @@ class Thinning:
     """Sums a tile's episodes on its device. They go one by one, so that chunks change no sum."""
 
     def __init__(self, sums: Sums, width: int) -> None:
-        self._ends, self._done = sums.ends, sums.done
+        self._ends, self.done = sums.ends, sums.done
         span, lanes = self._ends.searchsorted(sums.done, "right"), np.arange(width)
         self._begun: dict[str, Any] = {  # the sums so far over the span that is under way
             name: table[span].take(lanes, mode="clip") for name, table in sums.tables.items()
@@ -88,12 +88,12 @@ class Thinning:
 
     def __call__(self, record: Mapping[str, Array], count: int) -> tuple[dict, np.ndarray]:
         """From the next `count` episodes, a row for each span that they touch, and its end."""
-        episodes = self._done + 1 + np.arange(count)
+        episodes = self.done + 1 + np.arange(count)
         spans = self._ends.searchsorted(episodes)
         ends = np.minimum(self._ends[spans[0] : spans[-1] + 1], episodes[-1])
-        self._done += count
+        self.done += count
         if self._ends[spans[-1]] == spans[-1] + 1:  # every episode so far is recorded
-            return dict(record), ends
+            return dict(record) if count > _FEW_SPANS else _first_rows(record), ends
         room = len(record["regret"])
         rows = np.pad(spans - spans[0], (0, room - count))
         size = _FEW_SPANS if len(ends) <= _FEW_SPANS else room
@@ -104,6 +104,11 @@ class Thinning:
                 begun = self._begun.get(name, np.zeros(values.shape[1]))
                 found[name], self._begun[name] = _summed(values, rows, count, begun, goes_on, size)
         return found, ends
+
+
+@jax.jit
+def _first_rows(record: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: values[:_FEW_SPANS] for name, values in record.items()}
 
 
 @jax.jit(static_argnames="size")

@@ -96,13 +96,12 @@ def chunks(
     If `ahead`, the device has the next chunk to play while the host deals with this one.
     """
     thinned, begun = Thinning(sums, width), deque[Any]()
-    count, done, episodes, clock = 1, sums.done, int(sums.ends[-1]), time.perf_counter()
+    count, episodes, clock = 1, int(sums.ends[-1]), time.perf_counter()
     while sums.done < episodes:
-        while done < episodes and len(begun) <= ahead:
-            length = min(count, episodes - done)
-            state, record = play_more(state, done, length)
+        while thinned.done < episodes and len(begun) <= ahead:
+            length = min(count, episodes - thinned.done)
+            state, record = play_more(state, thinned.done, length)
             begun.append((state, length, *thinned(record, length)))
-            done += length
         reached, length, rows, ends = begun.popleft()
         sums.fill({name: np.asarray(x)[: len(ends)] for name, x in rows.items()}, ends)
         took, clock = time.perf_counter() - clock, time.perf_counter()

@@ -60,8 +60,9 @@ class GradientSet(NamedTuple):
         def grouped(table: Array) -> Array:
             return jnp.moveaxis(table.reshape(*table.shape[:-1], -1, _GROUP), -2, 0)
 
-        data = Counts(*map(in_order, self.data[:4]), self.data.regularization)
-        data = data._replace(counts=data.counts * (places < pairs)).with_products()
+        features, offsets, block, counts = map(in_order, self.data[:4])
+        counts *= places < pairs
+        data = Counts(features, offsets, block, counts, self.data.regularization).with_products()
         tables = {name: grouped(x) for name, x in _turned(data)._asdict().items() if jnp.ndim(x)}
         fitted = grouped(data.surplus(data.probabilities(self.estimate)))
         return many._replace(visited=_Visited(tables, fitted, -(-(visits > 0).sum() // _GROUP)))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.backend.axes import LONGEST_UNROLLED, largest, max_over, positions, take, total
+from mnljax.backend.axes import LONGEST_UNROLLED, largest, positions, take, total
 
 
 def _proposal(key: Array, attempt: Any, concentration: Array) -> tuple[Array, Array]:
@@ -25,18 +25,20 @@ def _proposal(key: Array, attempt: Any, concentration: Array) -> tuple[Array, Ar
 
 def _log_gamma(key: Array, concentration: Array) -> Array:
     """Few first tries fail, so each later round tries again for only one entry in each group."""
-    size, members = concentration.size, positions(LONGEST_UNROLLED, 1)
+    size, members = concentration.size, positions(LONGEST_UNROLLED, 1).astype(jnp.int32)
     padded = jnp.pad(concentration.ravel(), (0, -size % len(members)), mode="edge")
     groups = padded.reshape(len(members), -1)
 
     def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         attempt, found, pending = carry
-        chosen = max_over(jnp.multiply, members, pending)
+        chosen = jnp.maximum(31 - jax.lax.clz(pending), 0)
         draw, failed = _proposal(key, attempt, take(groups, chosen))
-        served = pending & (members == chosen) & ~failed
-        return attempt + 1, jnp.where(served, draw, found), pending & ~served
+        served = (pending > 0) & ~failed
+        place = jnp.where(served, chosen, len(members)), jnp.arange(len(chosen))
+        return attempt + 1, found.at[place].set(draw, mode="drop"), pending - (served << chosen)
 
-    first = jnp.int32(1), *_proposal(key, 0, groups)
+    found, failed = _proposal(key, 0, groups)
+    first = jnp.int32(1), found, total(failed << members)  # a bit for each entry that is pending
     found = jax.lax.while_loop(lambda carry: carry[2].any(), again, first)[1]
     return found.ravel()[:size].reshape(concentration.shape)
 

@@ -24,7 +24,7 @@ _AIM, _ACCEPT = 1 - 5e-5, 1 - 5e-6  # shares of a radius: steps aim inside, past
 _TOLERANCE = 5e-6  # on the gain in expected value that one more step promises
 _MOST_STEPS = 30
 _STEPS_TOWARDS_FAVOURED = 2
-# Tuned: a climb this near to where another ended, as a share of the set's size, would end there too.
+# Tuned: a climb this near to another's end, as a share of the set's size, would end there too.
 _SAME_PEAK = 0.3
 
 

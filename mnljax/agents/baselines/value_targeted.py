@@ -11,7 +11,7 @@ from mnljax import planning
 from mnljax.agents.resumable import Resumable, on_view
 from mnljax.agents.settings import Episode, Gain, GrowingRadius, Setting, formula, recorded, resolve
 from mnljax.agents.states import Stamped
-from mnljax.backend.axes import extremes, positions, take, total
+from mnljax.backend.axes import extremes, replaced, take, total
 from mnljax.backend.matrices import matvec
 from mnljax.kernels import ridge
 from mnljax.kernels.linalg import log_determinant
@@ -76,14 +76,13 @@ class ValueTargetedRegression(Resumable[FiniteModel, Regressions]):
     def learnt(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:
         pairs = model.pairs(trajectory)
         x = trajectory.where_observed(model.along(state.regressors(model), pairs))
-        every_pair = positions(model.states * model.actions)
 
         def observe(factor: Array, sample: tuple[Array, ...]) -> tuple[Array, None]:
             pairs, x, y = sample
             new = ridge.observe(
                 take(factor, pairs[:, None], 3), jnp.concatenate([x, y[None]])[None]
             )
-            return jnp.where(every_pair == pairs[:, None], new[:, :, :, None], factor), None
+            return replaced(factor, pairs, new), None
 
         # Stages that share a regression take turns; others all move at once.
         turns = -1, state.factor.shape[2]
