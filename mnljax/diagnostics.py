@@ -12,7 +12,7 @@ from mnljax import validation
 from mnljax.agents import Agent
 from mnljax.backend.axes import dot, largest
 from mnljax.backend.matrices import matvec
-from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics, truth_of
+from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics, in_episode, truth_of
 from mnljax.models import FiniteModel
 from mnljax.planning import Plan
 
@@ -38,14 +38,13 @@ def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wa
 
 
 def _own(env: Env, agent: Agent) -> dict[str, Array]:
-    return agent.diagnose(jax.random.key(0), env.model, agent.init(env.model), _true_theta(env))
+    env = in_episode(env, key := jax.random.key(0), 1)
+    return agent.diagnose(key, env.model, agent.init(env.model), _true_theta(env))
 
 
 def _true_theta(env: Any) -> Array:
     """θ* in stored form. A wrong model has none, and the diagnostics that need it are NaN."""
-    if truth_of(env) is env:
-        return env.parameter
-    return jnp.full(env.model.parameter_shape, jnp.nan)
+    return jnp.full(env.model.parameter_shape, jnp.nan) if env.parameter is None else env.parameter
 
 
 def measure(
@@ -61,7 +60,7 @@ def measure(
         found = _of_plan(dynamics.model, truth, agent, plan)
     if asked is True or not _OF_PLAN.issuperset(asked):
         found |= agent.diagnose(key, dynamics.model, state, _true_theta(dynamics))
-    if truth is not dynamics:
+    if getattr(dynamics, "parameter", None) is None:
         found |= dict.fromkeys(found.keys() & _NEED_THETA, jnp.asarray(jnp.nan))
     return {
         name: jnp.broadcast_to(value, ()).astype(float)

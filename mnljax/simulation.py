@@ -15,7 +15,8 @@ from mnljax.backend.loops import kept, repeated
 from mnljax.backend.mapping import with_runs_last
 from mnljax.diagnostics import Wanted, measure, wanted
 from mnljax.envs import Dynamics, Env, dynamics_of, truth_of
-from mnljax.envs.protocols import in_episode
+from mnljax.envs.protocols import in_episode, is_new, reads_key
+from mnljax.envs.varying import fixed
 from mnljax.models import Trajectory
 from mnljax.precision import in_float64
 from mnljax.pytree import Node
@@ -34,12 +35,12 @@ class Run(Node):
 
 def optimal_value(env: Env) -> Array:
     """V*, the best expected return from the initial distribution."""
-    return dynamics_of(env).optimal_value
+    return dynamics_of(fixed(env)).optimal_value
 
 
 def optimal_policy(env: Env) -> Any:
     """A policy that earns V*, with ties split evenly: [H, S, A], or a `LinearPolicy`."""
-    return _optimal_policy(truth_of(env), float(jnp.finfo(env.model.initial.dtype).eps))
+    return _optimal_policy(truth_of(fixed(env)), float(jnp.finfo(env.model.initial.dtype).eps))
 
 
 def policy_value(env: Env, policy: Any) -> Array:
@@ -77,9 +78,10 @@ def run(
     agent = as_agent("agent", agent)
     agent.check(env.model)
     asked = wanted(diagnostics, [env], [agent])
+    key = validation.random_key(key)
     if state is not None:
-        state = agent.checked_state(env.model, state)
-    inputs = validation.random_key(key), dynamics_of(env), agent, state, first_episode
+        state = agent.checked_state(in_episode(env, key, first_episode).model, state)
+    inputs = key, dynamics_of(env), agent, state, first_episode
     # Only an outermost `jit` may have options. Under `jit`, any new array is traced.
     if validation.is_traced(inputs, jnp.arange(1) + 1):
         return _nested_run(*inputs, None, episodes, asked)
@@ -112,9 +114,14 @@ def _play(
     The environment's randomness depends on the run's key and the episode alone, so all agents
     face the same draws.
     """
-    dynamics = in_episode(dynamics, jax.random.fold_in(key, 0), episode)
+    # An environment that draws from the run's key must not meet the draws of play.
+    root = jax.random.fold_in(key, 2**32 - 2) if reads_key(dynamics) else key
+    agent_key, env_key = jax.random.split(jax.random.fold_in(root, episode))
+    new, dynamics = is_new(dynamics, episode), in_episode(dynamics, key, episode)
     model = dynamics.model
-    agent_key, env_key = jax.random.split(jax.random.fold_in(key, episode))
+    if new is not False:
+        renewed = partial(agent.changed, model)
+        state = renewed(state) if new is True else jax.lax.cond(new, renewed, lambda x: x, state)
     state = agent.prepared(agent_key, model, state)
     plan = agent.plan(agent_key, model, state)
     trajectory = kept(dynamics.rollout(env_key, plan.policy))  # so a gradient need not plan again
@@ -151,10 +158,11 @@ def _run(
     room: int,
     asked: Wanted,
 ) -> Run:
-    model = dynamics.model
+    model = in_episode(dynamics, key, first).model
     state = agent.begun(model) if state is None else agent.entered(model, state)
     play, widest = partial(play_episodes, asked, room), widest_mapped(model, agent)
     state, record = with_runs_last(play, widest, key, dynamics, agent, state, first, count)
+    model = in_episode(dynamics, key, first - 1 + (room if count is None else count)).model
     return Run(record.pop("regret"), agent.left(model, state), record)
 
 

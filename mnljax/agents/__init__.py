@@ -38,6 +38,7 @@ from mnljax.agents.presets.published import (
     uniform,
 )
 from mnljax.agents.presets.recommended import certified_ucb, logit_ucb
+from mnljax.agents.restarts import restarting
 from mnljax.agents.wrappers import Wrapper
 from mnljax.models.trajectory import takes_pieces
 
@@ -78,6 +79,7 @@ __all__ = [
     "orrl_mnl",
     "psrl",
     "replanning",
+    "restarting",
     "rrl_mnl",
     "takes_pieces",
     "theory",

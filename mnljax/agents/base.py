@@ -75,6 +75,10 @@ class Agent[M: Model, S](Node):
         """The state, with any plan that it holds made anew."""
         return state
 
+    def changed(self, model: M, state: S) -> S:
+        """The state in a run, when the model may differ from that of the episode before."""
+        return self.refreshed(model, state)
+
     def prepared(self, key: Array, model: M, state: S) -> S:
         """The state at the start of an episode of a run, whose `plan` gets this key."""
         return state
@@ -109,6 +113,10 @@ class Agent[M: Model, S](Node):
         if theta is None:
             raise ValueError("this agent does not estimate θ")
         return model.unpack(theta)
+
+    def estimated_rewards(self, model: M, state: S) -> Array:
+        """[T, S, A], its estimate of each mean where rewards are unknown. T is H or 1."""
+        raise ValueError("this agent does not estimate rewards")
 
     def standard_errors(self, model: M, state: S) -> Array:
         """Of its `estimate`, from the inverse of its Hessian, so they count the prior as data."""

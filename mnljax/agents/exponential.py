@@ -28,6 +28,7 @@ class ExponentialFamilyAgent[S](ModelBasedAgent[Model, S]):
     models: ClassVar = LogitModel, LinearGaussianModel
 
     def check(self, model: Model) -> None:
+        super().check(model)
         if self.estimator.penalty is not None:
             family.require_size(self.estimator.penalty.matrix, model)
 
@@ -46,7 +47,7 @@ class ExponentialFamilyAgent[S](ModelBasedAgent[Model, S]):
 
     def divergence(self, model: Model, state: S, theta: object) -> Array:
         """Σ KL(θₙ, θ) + (η/2)‖θ − θₙ‖²_𝔸. The confidence set is where this is within the radius."""
-        stored = self.laid_out(model, state).pack(family.checked_theta(model, theta))
+        stored = self.laid_out(model, None).pack(family.checked_theta(model, theta))
         return self._region(model, state).distance(stored)
 
     def confidence_radius(self, model: Model, state: S) -> Array:

@@ -53,6 +53,9 @@ class Replanning(Wrapper[Held]):
         sizes = self.agent.log_determinants(model, state)
         return Held(state, unused, jnp.asarray(True), sizes, jnp.int32(0), fingerprint(model))
 
+    def changed(self, model: Model, state: Held) -> Held:
+        return _due_if_changed(self.agent, model, super().changed(model, state))
+
     def prepared(self, key: Array, model: Model, state: Held) -> Held:
         return _planned_if_due(self, key, model, state)
 
@@ -69,8 +72,8 @@ class Replanning(Wrapper[Held]):
             state = self.prepared(key, model, self._for_model(model, state))
         inner = self.agent.observe(model, state.state, trajectory)
         growth = self.agent.log_determinants(model, inner) - state.planned_at
-        # Written so that NaN counts as growth, and a failed run shows.
-        waits = (growth < jnp.log(self.factor)).all() & (self.factor > 1)
+        # A restart counts as growth, and so does NaN, so that a failed run shows.
+        waits = (jnp.abs(growth) < jnp.log(self.factor)).all() & (self.factor > 1)
         return state.replace(state=inner, due=state.due | ~waits)
 
     def entered(self, model: Model, state: Held) -> Held:

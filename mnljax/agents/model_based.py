@@ -9,10 +9,12 @@ from mnljax.agents.base import overrides
 from mnljax.agents.estimators.online import OnlineEstimator
 from mnljax.agents.parts import ConfidenceSet, Estimator, Region, Rule, check_parts, with_defaults
 from mnljax.agents.resumable import Resumable, on_view
+from mnljax.agents.rewards import on_own, without_rewards
 from mnljax.agents.settings import Episode
 from mnljax.agents.states import Stamped
 from mnljax.models import FiniteModel, Model, Trajectory, family
 from mnljax.planning import Plan, Solution
+from mnljax.pytree import Scalar
 
 
 class Solved(Stamped):
@@ -61,6 +63,15 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
         given = self.estimator, self.confidence, self.exploration
         return Parts(*map(with_defaults, given, (Estimator, ConfidenceSet, Rule)))
 
+    def check(self, model: Model) -> None:
+        super().check(model)
+        if "features" in model.changes and with_defaults(self.estimator, Estimator).reads_counts:
+            raise ValueError(
+                "this agent fits θ to counts of outcomes, so it would read old data with today's "
+                "features, and this environment's features, offsets or forbidden actions change; "
+                "use an online agent, such as logit_ucb or ucrl_mnl_ol"
+            )
+
     def region(self, model: M, estimate: object) -> Region:
         """The confidence set around an estimator's state."""
         estimator, confidence, _ = self.parts(model)
@@ -99,29 +110,31 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
         self.check(model)
         if not isinstance(self.estimator, OnlineEstimator):
             raise ValueError("only an online estimator has a starting point; use warm_start")
-        first: Any = self.first_state(self.view(model))
-        iterate = first.iterate._replace(theta=model.pack(family.checked_theta(model, theta)))
-        return self.left(model, first.replace(iterate=iterate))
+        stored = model.pack(family.checked_theta(model, theta))
+
+        def moved(first: Any) -> Any:
+            return first.replace(iterate=first.iterate._replace(theta=stored))
+
+        return self.left(model, on_own(moved, self.unstamped_start(model)))
 
     def settled(self, model: M, state: S) -> S:
         estimate = self.parts(model).estimator.settled(self.view(model), _estimate(state))
-        return _with_estimate(state, estimate)
+        return on_own(lambda own: _with_estimate(own, estimate), state)
 
     def checked_state(self, model: M, state: S) -> S:
         state = super().checked_state(model, state)
-        self.parts(model).estimator.check_state(model, state)
+        self.parts(model).estimator.check_state(model, without_rewards(state))
         return state
 
     @on_view
     def standard_errors(self, model: M, state: S) -> Array:
         return self.parts(model).estimator.standard_errors(model, _estimate(state))
 
-    @on_view
-    def log_determinants(self, model: M, state: S) -> Array:
+    def own_log_determinants(self, model: M, state: S) -> Array:
         return self.parts(model).estimator.log_determinants(model, _estimate(state))
 
     def diagnose(self, key: Array, model: M, state: S, truth: Array) -> dict[str, Array]:
-        own = self.laid_out(model, state := self.checked_state(model, state))
+        own = self.laid_out(model, without_rewards(state := self.checked_state(model, state)))
         truth = truth if own is model else own.pack(model.unpack(truth))
         return self._diagnosed(key, model, state, truth)
 
@@ -142,6 +155,14 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
     @property
     def standard_units(self) -> bool | Array:
         return with_defaults(self.confidence, ConfidenceSet).standard_units
+
+    @property
+    def reward_manner(self) -> str:
+        return with_defaults(self.exploration, Rule).reward_manner
+
+    @property
+    def forgetting(self) -> Scalar | None:
+        return getattr(self.estimator, "forgetting", None)
 
     @property
     def certifies(self) -> bool:
@@ -168,7 +189,8 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
 
 def _estimate(state: object) -> Any:
-    return state.estimate if isinstance(state, Solved) else state
+    own = without_rewards(state)
+    return own.estimate if isinstance(own, Solved) else own
 
 
 def _with_estimate[S](state: S, estimate: Any) -> S:

@@ -34,6 +34,8 @@ class Estimator[M: Model, S](Part[M], Protocol):
     A confidence set also reads one method of its own choosing, such as `hessian(model, state)`.
     """
 
+    reads_counts: ClassVar[bool] = False  # if so, it cannot follow features that change
+
     def init(self, model: M) -> S:
         """The state before any data."""
         raise NotImplementedError
@@ -109,6 +111,7 @@ class Rule[R: Region](Part[Any], Protocol):
     """Turns a region into Q-values, by `solve` or else by `resolve`."""
 
     fits: ClassVar[tuple[type, ...]] = (object,)  # the kinds of confidence set
+    reward_manner: ClassVar[str] = "bonus"  # for unknown rewards; or "draw", or "mean"
 
     def solve(self, key: Array, model: FiniteModel, region: R) -> Solution:
         """The Q-values for the next episode."""

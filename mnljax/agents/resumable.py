@@ -1,7 +1,7 @@
 """What the built-in agents share: each call checks its state, and carries it to the model."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, cast
 
 import jax
@@ -10,12 +10,22 @@ import numpy as np
 from jax import Array
 
 from mnljax.agents.base import Agent, checked_for, overrides
+from mnljax.agents.rewards import (
+    joined,
+    no_rewards_yet,
+    on_own,
+    parted,
+    require_fitting,
+    with_guess,
+    without_rewards,
+)
 from mnljax.agents.states import Stamp, Stamped
 from mnljax.backend.axes import choose
 from mnljax.backend.lanes import streamlined
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
+from mnljax.pytree import Scalar
 from mnljax.validation import is_traced
 
 
@@ -25,9 +35,10 @@ def on_view(method: Callable) -> Callable:
 
     @jax.jit
     @streamlined
-    def compiled(self: Any, model: Model, state: object, **others: object) -> object:
+    def compiled(self: Any, model: Model, state: object, **others: Any) -> object:
         state = self.carried(model, state)
-        return method(self, model=self.view(model, state), state=state, **others)
+        view = self.planning_view(model, state, others.get("key"))
+        return method(self, model=view, state=without_rewards(state), **others)
 
     @wraps(method)
     def checked(self: Resumable, *arguments: Any, **named: Any) -> object:
@@ -62,10 +73,38 @@ class Resumable[M: Model, S](Agent[M, S]):
         """The model as this agent reads it. Tuned constants and given ones have their own units."""
         return model.in_units(self.standard_units)
 
+    def own_log_determinants(self, model: M, state: S) -> Array:
+        """`log_determinants`, of what it learns about the transitions."""
+        raise NotImplementedError
+
+    @property
+    def reward_manner(self) -> str:
+        """How it explores rewards that are unknown: by a "bonus", a "draw", or their "mean"."""
+        return "bonus"
+
+    @property
+    def forgetting(self) -> Scalar | None:
+        """The share of what it has learnt that outlasts each episode, if not all."""
+        return None
+
+    def planning_view(self, model: M, state: Any, key: Array | None = None) -> Any:
+        """The `view`, with its guess at any rewards that are unknown."""
+        own, rewards = parted(state)
+        view: Any = self.view(model, own)
+        if rewards is None:
+            return view
+        return with_guess(
+            view, rewards, self.reward_manner, self.constants(model).get("delta"), key
+        )
+
+    def unstamped_start(self, model: M) -> S:
+        rewards = no_rewards_yet(model)
+        return joined(self.first_state(self.planning_view(model, joined(None, rewards))), rewards)
+
     @jax.jit
     def init(self, model: M) -> S:
         self.check(model)
-        return self.left(model, self.first_state(self.view(model)))
+        return self.left(model, self.unstamped_start(model))
 
     @on_view
     def plan(self, key: Array, model: M, state: S) -> Plan:
@@ -85,7 +124,33 @@ class Resumable[M: Model, S](Agent[M, S]):
     def refreshed(self, model: M, state: S) -> S:
         return _advanced(self, model, state, None, True)
 
-    def checked_state(self, model: M, state: Any) -> S:
+    def changed(self, model: M, state: S) -> S:
+        if model.changes and not {"features", "rewards"} & set(model.changes):
+            return state
+        view = self.planning_view(model, state)
+        return on_own(lambda own: _replanned_in_place(self, view, own), state)
+
+    def log_determinants(self, model: M, state: S) -> Array:
+        sizes, rewards = self._own_log_determinants(model, state), parted(state)[1]
+        if rewards is None:
+            return sizes
+        return jnp.append(sizes, rewards.belief(cast(LogitModel, model)).log_determinant)
+
+    @on_view
+    def _own_log_determinants(self, model: M, state: S) -> Array:
+        return self.own_log_determinants(model, state)
+
+    def estimated_rewards(self, model: Any, state: S) -> Array:
+        rewards = parted(self.carried(model, self.checked_state(model, state)))[1]
+        if rewards is None:
+            raise ValueError("this model's rewards are known, so the agent does not estimate them")
+        payoffs = with_guess(model, rewards, "mean", None, None).payoffs
+        return (payoffs.own + payoffs.anchor).reshape(-1, model.states, model.actions)
+
+    def checked_state(self, model: M, state: S) -> S:
+        return on_own(partial(self._checked, model), state)
+
+    def _checked(self, model: M, state: Any) -> S:
         if not (self.reads_features and isinstance(model, LogitModel) and (stamp := _stamp(state))):
             return state
         _require_same_theta(model, stamp)
@@ -102,9 +167,12 @@ class Resumable[M: Model, S](Agent[M, S]):
 
     def carried(self, model: Any, state: Any) -> S:
         """The state in this model's terms, with no stamp."""
+        state, rewards = parted(state)
         self._require_form(model, state)
+        require_fitting(model, rewards)
         if (stamp := _stamp(state)) is None:
-            return state
+            return joined(state, rewards)
+        rewards = rewards and rewards.for_range(model)
         own: Any = self.laid_out(model, state)
         state = _bare(state)
         if self.reads_features:
@@ -118,14 +186,16 @@ class Resumable[M: Model, S](Agent[M, S]):
             state = jax.tree.map(
                 lambda x: jnp.where(valid, x, jnp.nan) if x.dtype.kind == "f" else x, state
             )
-        view, stale = self.view(model, state), stamp.digest != Stamp.of(own).digest
-        return jax.lax.cond(stale, lambda: self.replanned(view, state, changed=True), lambda: state)
+        view = self.planning_view(model, joined(state, rewards))
+        renewed = partial(self.replanned, view, changed=True)
+        stale = stamp.digest != Stamp.of(own).digest
+        return joined(jax.lax.cond(stale, renewed, lambda x: x, state), rewards)
 
     def entered(self, model: M, state: S) -> S:
         return state if self._is_overridden else self.carried(model, state)
 
     def begun(self, model: M) -> S:
-        return self.init(model) if self._is_overridden else self.first_state(self.view(model))
+        return self.init(model) if self._is_overridden else self.unstamped_start(model)
 
     @property
     def _is_overridden(self) -> bool:
@@ -133,31 +203,33 @@ class Resumable[M: Model, S](Agent[M, S]):
         return any(overrides(self, Resumable, name) for name in ("init", "plan", "update"))
 
     def left(self, model: M, state: S) -> S:
-        if not isinstance(state, Stamped):
+        own, rewards = parted(state)
+        if not isinstance(own, Stamped):
             return state
-        return state.replace(stamp=Stamp.of(cast(LogitModel, self.laid_out(model, state))))
+        stamp = Stamp.of(cast(LogitModel, self.laid_out(model, cast(S, own))))
+        return joined(own.replace(stamp=stamp), rewards)
 
     def estimate(self, model: Any, state: Any) -> Array:
         if (stamp := _stamp(state)) is None or not self.reads_features:
-            self._require_form(model, state)
+            self._require_form(model, without_rewards(state))
             return super().estimate(model, state)
         _require_same_theta(model, stamp)
         stages = stamp.basis.unpack(state.theta)
         if len(stages) != model.parameter_shape[2]:
-            self._require_form(model, state)
+            self._require_form(model, without_rewards(state))
         return stages[0] if model.shared else stages
 
     def stored_estimate(self, model: M, state: Any) -> Array | None:
         if not self.reads_features:
             return None
-        own = self.laid_out(model, state)
+        own = self.laid_out(model, without_rewards(state))
         state = state if _stamp(state) is None else self.carried(model, state)
         return state.theta if own is model else model.pack(own.unpack(state.theta))
 
     def _require_form(self, model: M, state: S) -> None:
         self.check(model)
         wanted = jax.eval_shape(Resumable.init, self, self.laid_out(model, state))
-        given, own = _bare(state), _bare(wanted)
+        given, own = _bare(state), _bare(without_rewards(wanted))
         if len({jax.tree.structure(given), jax.tree.structure(own)}) > 1:
             raise foreign_state(state)
         for shape, own_shape in zip(
@@ -182,10 +254,19 @@ def foreign_state(state: object) -> ValueError:
 def _advanced[S](
     agent: Resumable, model: Model, state: S, trajectory: Trajectory | None, replans: bool
 ) -> S:
-    new, view = agent.carried(model, state), agent.view(model, state)
-    new = new if trajectory is None else agent.learnt(view, new, trajectory)
-    new = agent.replanned(view, new) if replans else new
+    new = agent.carried(model, state)
+    if trajectory is not None:
+        view, (own, rewards) = agent.planning_view(model, new), parted(new)
+        rewards = rewards and rewards.learnt(view, trajectory, agent.forgetting)
+        new = joined(agent.learnt(view, own, trajectory), rewards)
+    if replans:
+        new = on_own(partial(agent.replanned, agent.planning_view(model, new)), new)
     return new if _stamp(state) is None else agent.left(model, new)
+
+
+def _replanned_in_place(agent: Resumable, view: Model, state: object) -> object:
+    """A state that has kept its stamp makes a new plan by itself, when it is next used."""
+    return state if _stamp(state) else agent.replanned(view, state, changed=True)
 
 
 def _bare[S](state: S) -> S:
@@ -193,7 +274,8 @@ def _bare[S](state: S) -> S:
 
 
 def _stamp(state: object) -> Stamp | None:
-    return state.stamp if isinstance(state, Stamped) else None
+    own = without_rewards(state)
+    return own.stamp if isinstance(own, Stamped) else None
 
 
 def _require_same_theta(model: LogitModel, stamp: Stamp) -> None:

@@ -65,6 +65,9 @@ class Wrapper[S](Agent[Model, S]):
     def refreshed(self, model: Model, state: S) -> S:
         return self.with_inner(state, self.agent.refreshed(model, self.inner(state)))
 
+    def changed(self, model: Model, state: S) -> S:
+        return self.with_inner(state, self.agent.changed(model, self.inner(state)))
+
     def prepared(self, key: Array, model: Model, state: S) -> S:
         return self.with_inner(state, self.agent.prepared(key, model, self.inner(state)))
 
@@ -85,6 +88,9 @@ class Wrapper[S](Agent[Model, S]):
 
     def estimate(self, model: Model, state: S) -> Array:
         return self.agent.estimate(model, self.inner(state))
+
+    def estimated_rewards(self, model: Model, state: S) -> Array:
+        return self.agent.estimated_rewards(model, self.inner(state))
 
     def standard_errors(self, model: Model, state: S) -> Array:
         return self.agent.standard_errors(model, self.inner(state))

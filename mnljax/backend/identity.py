@@ -48,6 +48,8 @@ def is_built_in(tree: Any) -> bool:
     def own(value: Any) -> bool:
         if isinstance(value, tuple | list):
             return own(type(value)) and all(map(own, value))
+        if isinstance(value, str) and value.startswith(UNKNOWABLE):
+            return False
         module = getattr(value, "__module__", type(value).__module__)
         return str(module).partition(".")[0] in ("mnljax", "builtins") and (
             isinstance(value, type | int | float | str | None)

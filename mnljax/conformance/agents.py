@@ -50,7 +50,7 @@ def check_agent(
         [one for one in _examples() if isinstance(one.model, kinds)] if env is None else [env]
     )
     for example in examples:
-        _check_steps(agent, example)
+        _check_steps(agent, envs.in_episode(example, jax.random.key(0), 1))
         _check_runs(agent, example)
     if rewritten:
         check_rewritings(agent, env, rewritten)
@@ -111,7 +111,7 @@ def _check_runs(agent: Agent, env: Env) -> None:
     unit = (
         env.model.payoffs.standard.span
         if isinstance(env.model, LogitModel)
-        else -optimal_value(env)
+        else -optimal_value(envs.in_episode(env, keys[0], 1))
     )
     agree = np.isclose(together[0, 0], alone, rtol=1e-3, atol=1e-4 * unit)
     # Rounding can flip a near-tie in one run; mixing the runs of a batch spoils them all.

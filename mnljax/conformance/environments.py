@@ -20,7 +20,7 @@ _ROLLOUTS = 10_000
 
 def check_env(env: Any) -> None:
     """Check that an environment's samples, exact values and true model all describe one MDP."""
-    env = envs.truth_of(env)
+    env = envs.truth_of(envs.in_episode(env, jax.random.key(0), 1))
     norms = np.linalg.norm(env.theta, axis=-1)
     expect(norms <= env.bound * (1 + 2 * ROUNDING), "θ must lie within the bound that learners get")
     policy = env.checked_policy(_some_policy(env))

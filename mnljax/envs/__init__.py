@@ -1,6 +1,8 @@
 """Environments: a model with its true parameter."""
 
+from mnljax.envs.drifting import changing, shown_start
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
+from mnljax.envs.hidden_rewards import unknown_rewards
 from mnljax.envs.importers.arrays import from_arrays, model_from_arrays
 from mnljax.envs.importers.exponential import from_exponential_family
 from mnljax.envs.importers.factored import flattened, from_factored, sysadmin
@@ -10,6 +12,7 @@ from mnljax.envs.importers.tabular import from_tabular
 from mnljax.envs.importers.toy_text import from_gymnasium
 from mnljax.envs.instances.bandits import from_logistic_bandit, needle
 from mnljax.envs.instances.chains import blind_river, decoy_chain, lock, riverswim
+from mnljax.envs.instances.drifts import abrupt_switch, fresh_features, random_start, slow_rotation
 from mnljax.envs.instances.prior import from_prior
 from mnljax.envs.instances.random import random_mnl
 from mnljax.envs.instances.shops import assortment, from_assortment, shelves
@@ -22,7 +25,8 @@ from mnljax.envs.misspecification import (
     with_features,
 )
 from mnljax.envs.misspecification import dynamics_of as dynamics_of
-from mnljax.envs.protocols import Dynamics, Env
+from mnljax.envs.protocols import Dynamics, Env, in_episode
+from mnljax.envs.switches import switching
 
 __all__ = [
     "Dynamics",
@@ -32,10 +36,13 @@ __all__ = [
     "LinearDynamics",
     "LinearQuadraticEnv",
     "Misspecified",
+    "abrupt_switch",
     "assortment",
     "blind_river",
+    "changing",
     "decoy_chain",
     "flattened",
+    "fresh_features",
     "from_arrays",
     "from_assortment",
     "from_exponential_family",
@@ -44,6 +51,7 @@ __all__ = [
     "from_logistic_bandit",
     "from_prior",
     "from_tabular",
+    "in_episode",
     "laplacian",
     "linear_quadratic",
     "lock",
@@ -52,11 +60,16 @@ __all__ = [
     "needle",
     "on_grid",
     "random_mnl",
+    "random_start",
     "riverswim",
     "shelves",
+    "shown_start",
     "sinusoidal",
+    "slow_rotation",
     "suite",
+    "switching",
     "sysadmin",
     "truth_of",
+    "unknown_rewards",
     "with_features",
 ]

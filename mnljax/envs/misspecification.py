@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -26,6 +27,7 @@ class MisspecifiedDynamics(Node):
     model: Model
     truth: FiniteDynamics | LinearDynamics
     renumbered: Array | None
+    parameter: Array | None
 
     @property
     def optimal_value(self) -> Array:
@@ -39,6 +41,10 @@ class MisspecifiedDynamics(Node):
 
     def rollout(self, key: Array, policy: Any) -> Trajectory:
         played = self.truth.rollout(key, policy)
+        if told := self.model.unknown_rewards:
+            played = played.replace(
+                rewards=told.noisy(jax.random.fold_in(key, 2**31), played.rewards)
+            )
         if self.renumbered is None or not isinstance(self.model, FiniteModel):
             return played
         own = self.model.along(self.renumbered, self.model.pairs(played))
@@ -51,13 +57,17 @@ class Misspecified(Node):
     model: Any
     truth: FiniteEnv | LinearQuadraticEnv
     renumbered: Array | None  # [U, T, N], the learner's index of each true outcome, if it differs
+    parameter: Array | None = None  # the true θ in that model, if it lacks only the rewards
+    parameter_lost: Array | None = None
 
     @property
     def bound(self) -> Array:
         return self.model.bound / self.model.feature_scale
 
     def dynamics(self) -> MisspecifiedDynamics:
-        return MisspecifiedDynamics(self.model, self.truth.dynamics(), self.renumbered)
+        return MisspecifiedDynamics(
+            self.model, self.truth.dynamics(), self.renumbered, self.parameter
+        )
 
     def checked_policy(self, policy: Any) -> Any:
         return self.truth.checked_policy(policy)
@@ -96,7 +106,15 @@ def misspecified(truth: Any, model: Any) -> Misspecified:
     if isinstance(model, FactoredModel):
         _require_same_factors(true, model)
     renumbered = _renumbered(true, model) if isinstance(model, FiniteModel) else None
+    if isinstance(model, LogitModel) and not _same_rewards(true, model):
+        model = model.replace(payoffs=model.payoffs.replace(true=False))
     return Misspecified(model, truth, renumbered)
+
+
+def _same_rewards(true: LogitModel, model: LogitModel) -> bool:
+    pairs = ((x.own, x.anchor, x.by_outcome) for x in (true.payoffs, model.payoffs))
+    tables = list(zip(*pairs, strict=True))
+    return not validation.is_traced(tables) and all(np.array_equal(*pair) for pair in tables)
 
 
 def _require_same_factors(true: FactoredModel, model: FactoredModel) -> None:

@@ -11,7 +11,7 @@ class Dynamics(Protocol):
     """The truth, with whatever can be worked out once for all episodes.
 
     One that changes also has `in_episode(key, episode)`, which gives each episode's own. The key
-    is the same throughout a run, and episodes count from 1.
+    is the run's, and episodes count from 1.
     """
 
     @property
@@ -51,5 +51,17 @@ class Env(Protocol):
         """A user's policy in the form that the dynamics take, or a `ValueError`."""
 
 
-def in_episode(dynamics: Any, key: Array, episode: Array) -> Dynamics:
-    return dynamics.in_episode(key, episode) if hasattr(dynamics, "in_episode") else dynamics
+def in_episode(env: Any, key: Array, episode: Any) -> Any:
+    """The environment that the run with this key meets in this episode, counted from 1."""
+    return env.in_episode(key, episode) if hasattr(env, "in_episode") else env
+
+
+def is_new(dynamics: Any, episode: Array) -> Array | bool:
+    """Whether the learner's model may differ from the episode before."""
+    if hasattr(dynamics, "is_new"):
+        return dynamics.is_new(episode)
+    return hasattr(dynamics, "in_episode")
+
+
+def reads_key(dynamics: Any) -> bool:
+    return getattr(dynamics, "reads_key", hasattr(dynamics, "in_episode"))

@@ -17,12 +17,13 @@ from mnljax.experiments.own_modules import OwnModules
 # These take functions or environments, which a file cannot hold, or return no environment.
 _PYTHON_ONLY = (
     *("on_grid", "flattened", "from_prior", "misspecified", "with_features"),
-    *("model_from_arrays", "shelves", "truth_of", "takes_pieces"),
+    *("model_from_arrays", "shelves", "truth_of", "in_episode", "takes_pieces"),
 )
 
 # Parameters for which a list is the value, and not a sweep axis.
 ARRAYS = {
     *("features", "successors", "rewards", "theta", "mask", "offsets", "outcome_rewards"),
+    *("reward_range", "envs"),
     *("transitions", "parents", "local_actions", "arms", "psi", "phi", "matrices", "base"),
     *(
         "A",

@@ -9,6 +9,7 @@ import numpy as np
 
 from mnljax.backend import identity
 from mnljax.envs import Env, FiniteEnv, Misspecified
+from mnljax.envs.varying import Changing
 from mnljax.models import LogitModel
 from mnljax.models.basis import Basis
 
@@ -61,6 +62,10 @@ def _close(new: Any, old: Any, size: Any, eps: float) -> bool:
 
 
 def _columns(env: Any) -> Iterator[Column]:
+    if isinstance(env, Changing):
+        yield from _columns(env.first)
+        yield from _as_stored(env.replace(first=None))
+        return
     if isinstance(env, Misspecified):
         yield from _columns(env.truth)
         yield from _as_stored(env.renumbered)

@@ -15,7 +15,7 @@ from jax import Array
 from mnljax.agents import Agent
 from mnljax.backend.lanes import over_last_axis, side_by_side
 from mnljax.diagnostics import Wanted
-from mnljax.envs import Dynamics, Env
+from mnljax.envs import Dynamics, Env, in_episode
 from mnljax.experiments.recording import Sums, Thinning
 from mnljax.models import Model
 from mnljax.pytree import is_key
@@ -65,11 +65,12 @@ def begin(
 ) -> tuple[Array, Any]:
     """The runs' keys and first states."""
 
-    def first(instance: Array, seed: Array, model: Model, agent: Agent) -> tuple[Array, Any]:
-        return run_key(key, instance, seed), agent.begun(model)
+    def first(instance: Array, seed: Array, dynamics: Dynamics, agent: Agent) -> tuple[Array, Any]:
+        own = run_key(key, instance, seed)
+        return own, agent.begun(in_episode(dynamics, own, 1).model)
 
     # The cast drops weak types, with which `advance` would compile again for its second call.
-    found = over_last_axis(first)(instances, seeds, dynamics.model, agent)
+    found = over_last_axis(first)(instances, seeds, dynamics, agent)
     return jax.tree.map(lambda x: x.astype(x.dtype), found)
 
 

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
 
 from mnljax.envs import Env, FiniteDynamics, dynamics_of, truth_of
+from mnljax.envs.varying import fixed
+from mnljax.models.unknown_rewards import UnknownRewards
 from mnljax.pytree import Node
 from mnljax.validation import is_traced
 
@@ -14,16 +18,17 @@ from mnljax.validation import is_traced
 class Stepper(Node):
     dynamics: Any
     renumbered: Array | None
+    unknown_rewards: UnknownRewards | None
     forbids: bool = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, env: Env) -> Stepper:
         if not isinstance(env, Env):
             raise ValueError(f"env is a {type(env).__name__}; pass an environment of mnljax.envs")
-        dynamics = dynamics_of(truth_of(env))
+        dynamics = dynamics_of(truth_of(fixed(env)))
         finite = isinstance(dynamics, FiniteDynamics) and not is_traced(dynamics)
         forbids = finite and bool(np.isinf(dynamics.model.payoffs.own).any())
-        return cls(dynamics, getattr(env, "renumbered", None), forbids)
+        return cls(dynamics, getattr(env, "renumbered", None), env.model.unknown_rewards, forbids)
 
     @property
     def finite(self) -> bool:
@@ -32,6 +37,9 @@ class Stepper(Node):
     def step(self, key: Array, stage: Array, state: Array, action: Array) -> tuple[Any, Any, Any]:
         """The next state, the reward and the `info`."""
         following, outcome, reward = self.dynamics.transition(key, stage, state, action)
+        if self.unknown_rewards:
+            noisy = self.unknown_rewards.noisy(jax.random.fold_in(key, 2**31), reward)
+            reward = jnp.where(reward == -np.inf, reward, noisy)
         if self.renumbered is not None:
             pair = state * self.dynamics.model.actions + action
             outcome = self.renumbered[outcome, stage % self.renumbered.shape[1], pair]

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mnljax.validation import ROUNDING
+
+LOGGED_PRECISION = 0.01  # of a reward, as a share of the rewards' span
+
 
 class Rows(NamedTuple):
     """One transition to a row. A column that was not logged is None."""
@@ -44,6 +48,17 @@ class Log(NamedTuple):
             )
 
         self.require(valid, impossible)
+
+    def require_rewards(self, known: np.ndarray, unit: Any) -> None:
+        """Any that were logged must be the `known` ones, to the few digits that a log may keep."""
+        if (given := self.rows.rewards) is not None:
+            self.require(
+                abs(given - known) <= LOGGED_PRECISION * unit + ROUNDING * abs(known),
+                lambda i: (
+                    f"rewards is {given[i]:g}, but the model pays {known[i]:g} there; correct one "
+                    "of them, leave rewards out, or learn them with mnljax.envs.unknown_rewards"
+                ),
+            )
 
     def indexed(self, **stops: int) -> Log:
         """With these columns as integers, each under its stop."""

@@ -11,7 +11,7 @@ from jax import Array
 from mnljax import validation
 from mnljax.backend.axes import dot, sample, take, total
 from mnljax.kernels.omd import Observation
-from mnljax.models.columns import Log, Rows
+from mnljax.models.columns import LOGGED_PRECISION, Log, Rows
 from mnljax.models.logit import LogitModel
 from mnljax.models.trajectory import Trajectory
 from mnljax.models.transitions import cell
@@ -55,12 +55,11 @@ class FiniteModel(LogitModel):
         for own, column in (labels, rows.outcomes), (successors, rows.next_states):
             fitting &= True if column is None else own == column
         log.require_possible(fitting.any(axis=0))
-        if rows.outcomes is None and rows.rewards is not None:
+        if rows.outcomes is None and rows.rewards is not None and not self.unknown_rewards:
             paid = np.array([self.payoffs.earned(at, u + 0 * rows.states) for u in labels])
             error = np.where(fitting, abs(paid - rows.rewards), np.inf) / self.payoffs.standard.span
-            # Rewards may be logged to a few digits, or be noisy where they decide nothing.
             log.require(
-                (error.min(axis=0) <= 0.01) | (fitting.sum(axis=0) == 1),
+                (error.min(axis=0) <= LOGGED_PRECISION) | (fitting.sum(axis=0) == 1),
                 lambda i: (
                     f"rewards is {rows.rewards[i]:g}, but the outcomes that fit pay "
                     f"{paid[fitting[:, i], i].round(6).tolist()}; pass outcomes"

@@ -36,6 +36,8 @@ class LinearGaussianModel(Node):
     kind: ClassVar = "linear-Gaussian"
     stationary: ClassVar = True
     shared: ClassVar = True
+    changes: ClassVar = ()
+    unknown_rewards: ClassVar = None
     feature_scale: ClassVar = 1
     signature: ClassVar = np.zeros((2, 0))  # there are no features that could change
 
@@ -108,6 +110,7 @@ class LinearGaussianModel(Node):
 
     def completed(self, log: Log) -> Rows:
         paid = -np.asarray(_costs(self, log.rows.states, log.rows.actions))
+        log.require_rewards(paid, np.maximum(-paid, np.mean(-paid)))
         return log.rows._replace(outcomes=log.rows.next_states, rewards=paid)
 
     def cost(self, state: Array, action: Array) -> Array:

@@ -18,6 +18,7 @@ from mnljax.models.criterion import FiniteCriterion
 from mnljax.models.payoffs import Payoffs
 from mnljax.models.trajectory import Trajectory
 from mnljax.models.transitions import LogitStep, Transitions, cell
+from mnljax.models.unknown_rewards import UnknownRewards
 
 
 class LogitModel(Transitions):
@@ -27,6 +28,10 @@ class LogitModel(Transitions):
     initial: Array  # [S], the distribution of the first state
     criterion: FiniteCriterion
     horizon: int = struct.field(pytree_node=False)  # H, the steps of an episode
+    # Which of "features", "rewards", "start" and the hidden "truth" may differ between episodes.
+    changes: tuple[str, ...] = struct.field(pytree_node=False, default=(), kw_only=True)
+    # False where the truth may lie outside the ball, at the edge of the model.
+    bounded: bool = struct.field(pytree_node=False, default=True, kw_only=True)
 
     kind: ClassVar[str]
     step_shapes: ClassVar[dict[str, tuple[int, ...]]] = {}  # states and actions are indices
@@ -85,7 +90,8 @@ class LogitModel(Transitions):
     def stationary(self) -> bool:
         """Whether a transition says the same at whichever stage it happened."""
         listed = (x for x in (self.successors, self.payoffs.by_outcome) if x is not None)
-        return self.count_shape[1] == 1 and all(table.shape[1] == 1 for table in listed)
+        same = self.count_shape[1] == 1 and all(table.shape[1] == 1 for table in listed)
+        return same and (self.unknown_rewards is None or self.unknown_rewards.stages == 1)
 
     @property
     def stage_size(self) -> int:
@@ -106,6 +112,11 @@ class LogitModel(Transitions):
         """[T, S, A], false for the actions that are forbidden. T is H, or 1 if the stages agree."""
         own = self.payoffs.own
         return (own > -jnp.inf).reshape(-1, self.states, self.actions)
+
+    @property
+    def unknown_rewards(self) -> UnknownRewards | None:
+        """What is told of the rewards, if they must be learnt."""
+        return self.payoffs.unknown
 
     @property
     def reward_scale(self) -> Array:
@@ -150,7 +161,13 @@ class LogitModel(Transitions):
             ),
         )
         rows = own.with_outcomes(log)
-        return rows._replace(rewards=own.payoffs.earned(at, rows.outcomes))
+        if own.unknown_rewards is not None:
+            own.unknown_rewards.check(log)
+            return rows
+        paid = own.payoffs.earned(at, rows.outcomes)
+        if own.payoffs.true:
+            log.require_rewards(paid, own.payoffs.standard.span)
+        return rows._replace(rewards=paid)
 
     def step_family(self, state: Any, action: Any, stage: Any) -> LogitStep:
         given = ("state", state, self.states), ("action", action, self.actions)

@@ -34,7 +34,8 @@ def logged(
 
     Args:
         outcomes: the index of the outcome that occurred, if `next_states` do not tell.
-        rewards: only needed to tell apart outcomes that lead to one state. Rewards are known.
+        rewards: needed if they are unknown, or to tell apart outcomes that lead to one state.
+            Where the model knows them, they must agree with it.
         stages: for rows, each one's step in its episode, from 0. Needed if the stages differ.
         ordered: whether rows are in the order in which they happened, and are to stay so. If not
             they are shuffled, with a fixed seed: an online estimator is misled by sorted rows.
@@ -60,6 +61,8 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
     if validation.is_traced(episodes, [vars(model).get(name) for name in _READ]):
         if episodes.outcomes is None:
             raise ValueError("a traced trajectory or model needs outcomes; call logged beforehand")
+        if episodes.rewards is None and model.unknown_rewards:
+            raise ValueError("this model's rewards must be learnt; give the trajectory its rewards")
         return episodes
     names = [field.name for field in dataclasses.fields(episodes) if field.repr]
     given = {name: numbers(name, getattr(episodes, name)) for name in names}

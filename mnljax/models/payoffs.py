@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from mnljax.backend.axes import choose
+from mnljax.models.unknown_rewards import UnknownRewards
 from mnljax.pytree import Node
 
 # Beyond this many units, a penalty is as bad as any other, and its square would overflow.
@@ -31,6 +33,10 @@ class Payoffs(Node):
     units: Units  # the papers', unless an agent has chosen others
     standard: Units  # those in which the sensible rewards fill [0, 1]
     safe: Array  # [S], the states that can be reached, and from which no ruin need follow
+    # With this, `own` tells only which actions are allowed, until an agent puts its guess there.
+    unknown: UnknownRewards | None = None
+    least: Array | None = None  # [T, N], a lower bound, where `own` is an agent's upper one
+    true: bool = struct.field(pytree_node=False, default=True)  # false in a model that has others
 
     def in_units(self, standard: Any) -> Self:
         """As an agent plans with them: in `standard` units if that is true, or else the papers'."""

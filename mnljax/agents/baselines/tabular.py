@@ -29,6 +29,7 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
 
     models: ClassVar = (LogitModel,)
     standard_units: ClassVar = True
+    reward_manner: ClassVar = "draw"
     reads_features: ClassVar = False
 
     def first_state(self, model: LogitModel) -> Array:
@@ -44,7 +45,7 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
     def learnt(self, model: LogitModel, state: Array, trajectory: Trajectory) -> Array:
         return model.counted(state, trajectory)
 
-    def log_determinants(self, model: LogitModel, state: Array) -> Array:
+    def own_log_determinants(self, model: LogitModel, state: Array) -> Array:
         return _log_determinants(state)
 
     def constants(self, model: LogitModel, episode: Episode = 1) -> dict[str, Array]:
@@ -108,7 +109,7 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
         counts = model.counted(state.counts, trajectory)
         return state.replace(counts=counts, episodes=state.episodes + 1)
 
-    def log_determinants(self, model: FiniteModel, state: CountsAndValues) -> Array:
+    def own_log_determinants(self, model: FiniteModel, state: CountsAndValues) -> Array:
         return _log_determinants(state.counts)
 
     def constants(self, model: FiniteModel, episode: Episode = 1) -> dict[str, Array]:
@@ -161,5 +162,5 @@ def _log_determinants(counts: Array) -> Array:
 
 def _frequencies(mask: Array, counts: Array) -> Array:
     """[U, ...] empirical probabilities; even over the outcomes of an untried pair."""
-    weights = jnp.where(total(counts) > 0, counts, mask).astype(float)
+    weights = jnp.where(total(counts * mask) > 0, counts * mask, mask).astype(float)
     return weights / total(weights)

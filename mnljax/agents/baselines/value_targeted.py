@@ -70,7 +70,7 @@ class ValueTargetedRegression(Resumable[FiniteModel, Regressions]):
     def planned(self, key: Array, model: FiniteModel, state: Regressions) -> planning.Plan:
         return state.solution.plan(model)
 
-    def log_determinants(self, model: FiniteModel, state: Regressions) -> Array:
+    def own_log_determinants(self, model: FiniteModel, state: Regressions) -> Array:
         return 2 * log_determinant(state.factor).sum(axis=-1)
 
     def learnt(self, model: FiniteModel, state: Regressions, trajectory: Trajectory) -> Regressions:

@@ -51,7 +51,7 @@ class AdaptiveFilter(LaplaceFilter):
         whitener = inverse_cholesky(state.iterate.hessian)
         state = self._widened(state, whitener)
         seen = self._tempered(model.observe(trajectory), state.theta, whitener)
-        return self.learnt(model, state, seen)
+        return self.learnt(model, self.faded(model, state), seen)
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         step_size = resolve(self.step_size, model)

@@ -1,7 +1,7 @@
 """The estimator of `certified_ucb`. docs/certified.md states and proves what it guarantees."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +52,8 @@ class AnytimeIntervals(Node, Estimator[FiniteModel, IntervalEstimate]):
     delta: Scalar
     refit: int = struct.field(pytree_node=False)
 
+    reads_counts: ClassVar = True
+
     def init(self, model: FiniteModel) -> IntervalEstimate:
         exists = jnp.broadcast_to(model.mask, model.count_shape)
         sizes = total(exists.astype(float))
@@ -62,7 +64,7 @@ class AnytimeIntervals(Node, Estimator[FiniteModel, IntervalEstimate]):
             model.no_counts(),
             Intervals((exists & (sizes == 1)).astype(float), exists.astype(float)),
             jnp.asarray(False),
-            jnp.log(2 * jnp.maximum(tests, 1)) - jnp.log(self.delta),
+            jnp.log(2 * jnp.maximum(tests, 1)) - jnp.log(self._share(model)),
             jnp.int32(0),
             jax.lax.stop_gradient(jnp.array([self.delta, model.bound])),
         )
@@ -100,10 +102,16 @@ class AnytimeIntervals(Node, Estimator[FiniteModel, IntervalEstimate]):
         state = state.replace(intervals=own, refuted=jnp.asarray(False))
         return jax.lax.fori_loop(0, _SETTLING_FITS, lambda _, x: self._refitted(model, x), state)
 
+    def _share(self, model: FiniteModel) -> Scalar:
+        """Of δ. Unknown rewards take the other half."""
+        return self.delta / 2 if model.unknown_rewards else self.delta
+
     def _refitted(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
+        if not model.bounded:
+            return state
         _, blocks, stages = model.parameter_shape
         bound, lengths = model.ball  # the proof is for lengths·θ, where the ball is round
-        level = math.log(2 * blocks * stages) - jnp.log(self.delta)
+        level = math.log(2 * blocks * stages) - jnp.log(self._share(model))
         data, last = _likelihood(model, state), state.theta * lengths
         theta, _ = data.minimise(last, steps=1)  # the set is valid around any centre
         # With a huge bound a step can overflow. That fit is then passed over.

@@ -1,6 +1,7 @@
 """The regularised maximum-likelihood estimator."""
 
 import math
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -28,6 +29,8 @@ class MaximumLikelihood(Node, Estimator[LogitModel, LikelihoodEstimate]):
 
     regularization: Setting  # λ_k
     kappa: Setting | None = None  # for the Gram matrix (λ/κ)·I + Σφφᵀ; 1 if not given
+
+    reads_counts: ClassVar = True
 
     def centred(self, model: LogitModel) -> LogitModel:
         return model.centred(formula(self.regularization).is_standard)

@@ -12,11 +12,11 @@ from mnljax.agents.parts import Estimator
 from mnljax.agents.settings import Episode, Setting, formula, prior_shape, recorded, resolve
 from mnljax.agents.states import Stamped
 from mnljax.backend.matrices import matvec, transposed
-from mnljax.kernels.linalg import sandwich
+from mnljax.kernels.linalg import compensated_add, sandwich
 from mnljax.kernels.omd import Iterate, Observation, implicit_step, mirror_step, online_newton_step
 from mnljax.models import FiniteModel, Trajectory
 from mnljax.models.trajectory import takes_pieces
-from mnljax.pytree import Node
+from mnljax.pytree import Node, Scalar
 
 _NO_PRECISION = 1e-12
 
@@ -55,6 +55,8 @@ class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
 
     step_size: Setting  # η
     regularization: Setting  # λ
+    # What multiplies the matrix, less λI, before each episode's update.
+    forgetting: Scalar | None = struct.field(default=None, kw_only=True)
 
     def laid_out(self, model: FiniteModel, state: object) -> FiniteModel:
         dense = isinstance(state, OnlineEstimate) and state.theta.shape[1] == 1
@@ -74,8 +76,28 @@ class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
 
     def init(self, model: FiniteModel) -> OnlineEstimate:
         theta = jnp.zeros(model.parameter_shape)
-        ridge = resolve(self.regularization, model) * prior_shape(self.regularization, model)
-        return OnlineEstimate(Iterate.at(theta, ridge + jnp.zeros_like(theta)), jnp.int32(0))
+        return OnlineEstimate(
+            Iterate.at(theta, self._ridge(model) + jnp.zeros_like(theta)), jnp.int32(0)
+        )
+
+    def log_determinants(self, model: FiniteModel, state: OnlineEstimate) -> Array:
+        """As if each episode weighed more than the last, so that forgetting lets them grow."""
+        sizes = super().log_determinants(model, state)
+        if self.forgetting is None:
+            return sizes
+        return sizes - state.episodes * model.dim * jnp.log(self.forgetting)
+
+    def faded(self, model: FiniteModel, state: OnlineEstimate) -> OnlineEstimate:
+        """The state after one episode's forgetting."""
+        if self.forgetting is None:
+            return state
+        iterate, prior = state.iterate, self._ridge(model) if state.prior is None else state.prior
+        loss = (self.forgetting - 1) * (iterate.hessian - prior)
+        hessian, lost = compensated_add(iterate.hessian, iterate.hessian_lost, loss)
+        return state.replace(iterate=iterate._replace(hessian=hessian, hessian_lost=lost))
+
+    def _ridge(self, model: FiniteModel) -> Array:
+        return resolve(self.regularization, model) * prior_shape(self.regularization, model)
 
     def step(self, model: FiniteModel, iterate: Iterate, seen: Observation) -> Iterate:
         raise NotImplementedError
@@ -84,7 +106,7 @@ class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
     def update(
         self, model: FiniteModel, state: OnlineEstimate, trajectory: Trajectory
     ) -> OnlineEstimate:
-        return self.learnt(model, state, model.observe(trajectory))
+        return self.learnt(model, self.faded(model, state), model.observe(trajectory))
 
     def learnt(
         self, model: FiniteModel, state: OnlineEstimate, seen: Observation
@@ -102,7 +124,8 @@ class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
         return state.replace(iterate=iterate, episodes=state.episodes + 1)
 
     def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:
-        return recorded(model, 1, step_size=self.step_size, regularization=self.regularization)
+        own = {"regularization": self.regularization, "forgetting": self.forgetting}
+        return recorded(model, 1, step_size=self.step_size, **own)
 
 
 class OnlineMirrorDescent(OnlineEstimator):

@@ -19,6 +19,8 @@ from mnljax.pytree import Node, Scalar
 class Greedy(Node, Rule[Region]):
     """Plan as if the estimate were true."""
 
+    reward_manner: ClassVar = "mean"
+
     def solve(self, key: Array, model: FiniteModel, region: Region) -> planning.Solution:
         return planning.solve(model, model.probabilities(region.theta))
 

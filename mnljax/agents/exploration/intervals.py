@@ -28,7 +28,8 @@ class IntervalOptimism(Node, Rule[IntervalRegion]):
         """The most that any policy may earn, less the least that this one may, in user units."""
         q, payoffs = solution.relative_q, model.payoffs
         most = dot(model.initial, largest(model.by_action(q[0]))) + solution.baseline[0, 0]
-        rewards, policy = payoffs.own / model.reward_scale, policy.reshape(q.shape)
+        paid = payoffs.own if payoffs.least is None else payoffs.least
+        rewards, policy = paid / model.reward_scale, policy.reshape(q.shape)
         intervals = region.intervals.widened()
         least = model.criterion.evaluate(
             model, intervals, rewards, policy, model.outcome_rewards, Intervals.worst
@@ -37,4 +38,5 @@ class IntervalOptimism(Node, Rule[IntervalRegion]):
         size = jnp.abs(most) + jnp.abs(least) + model.horizon * sensible / model.reward_scale
         rounding = 8 * jnp.finfo(most.dtype).eps * model.horizon * size
         gap = (most - least + rounding) * model.reward_scale
-        return jnp.where(region.refuted, model.horizon * payoffs.units.span, gap)
+        void = region.refuted | ("truth" in model.changes)
+        return jnp.where(void, model.horizon * payoffs.units.span, gap)

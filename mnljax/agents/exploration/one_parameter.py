@@ -76,6 +76,8 @@ class JointOptimism(OneParameter):
 class LaplaceDraw(OneParameter):
     """A normal draw with the posterior's mode and curvature: exact only if that is normal."""
 
+    reward_manner: ClassVar = "draw"
+
     def solve(self, key: Array, model: Model, region: DivergenceRegion) -> Any:
         normal = jax.random.normal(key, model.parameter_shape)
         return Chosen.of(model, region.theta + region.divergence.laplace(normal))
@@ -85,6 +87,8 @@ class PosteriorDraw(OneParameter):
     """A draw from the posterior: exact if that is normal, and else the end of a fresh chain."""
 
     steps: int | None = struct.field(pytree_node=False)
+
+    reward_manner: ClassVar = "draw"
 
     def for_normal_posterior(self) -> OneParameter:
         return LaplaceDraw()

@@ -35,6 +35,8 @@ def _best_of(draws: list[Array]) -> Array:
 class Perturbation(Node, Rule[EllipsoidRegion]):
     """Adds a bonus made from M Gaussian vectors, drawn afresh for each stage."""
 
+    reward_manner: ClassVar = "draw"
+
     def draws(self, model: FiniteModel) -> int:
         raise NotImplementedError
 

@@ -4,6 +4,9 @@ With no arguments an agent has tuned constants. `constants="theory"` gives its p
 the paper has them. An explicit number overrides either. A number for `radius` is β itself, the
 same in every episode. `delta`, 0.05 by default, enters the papers' formulas; a tuned radius grows
 as √log(1/δ), and is smaller for a pair with outlying features. Both are heuristics.
+
+An agent with an online estimator takes `forgetting`, the share of what it has learnt that outlasts
+each episode. That is in none of these papers (docs/changing.md).
 """
 
 from mnljax import validation
@@ -32,8 +35,9 @@ from mnljax.agents.exploration.randomized import (
 from mnljax.agents.exponential import ExponentialFamilyAgent
 from mnljax.agents.model_based import ModelBasedAgent
 from mnljax.agents.presets.family_choices import FamilyChoices
-from mnljax.agents.presets.tuned import Choices, Given
+from mnljax.agents.presets.tuned import Choices, Given, fading
 from mnljax.agents.settings import Constant
+from mnljax.pytree import Scalar
 
 
 def ucrl_mnl_ol(
@@ -43,6 +47,7 @@ def ucrl_mnl_ol(
     step_size: Given = None,
     regularization: Given = None,
     delta: Given = None,
+    forgetting: Scalar = 1.0,
 ) -> Agent:
     """UCRL-MNL-OL (Li et al. 2024, Algorithm 2): constant cost per episode."""
     choose = Choices("ucrl_mnl_ol", constants, delta)
@@ -51,7 +56,7 @@ def ucrl_mnl_ol(
         "regularization", regularization, theory.OnlineRegularization(step_size)
     )
     radius = choose("radius", radius, theory.OnlineRadius(step_size, regularization, choose.delta))
-    estimator = OnlineMirrorDescent(step_size, regularization)
+    estimator = OnlineMirrorDescent(step_size, regularization, forgetting=fading(forgetting))
     return ModelBasedAgent(estimator, Ellipsoid(radius), TaylorBonus())
 
 
@@ -101,10 +106,11 @@ def ucrl_mnl_plus(
     step_size: Given = None,
     regularization: Given = None,
     delta: Given = None,
+    forgetting: Scalar = 1.0,
 ) -> Agent:
     """UCRL-MNL+ (Cho et al. 2024): a Taylor bonus with 3 for 5/2, and a Q that is not capped."""
     choose = Choices("ucrl_mnl_plus", constants, delta)
-    parts = _cho_mirror_descent(choose, radius, step_size, regularization)
+    parts = _cho_mirror_descent(choose, radius, step_size, regularization, forgetting)
     return ModelBasedAgent(*parts, UnclippedTaylorBonus(CHO_WEIGHT))
 
 
@@ -115,10 +121,11 @@ def orrl_mnl(
     step_size: Given = None,
     regularization: Given = None,
     delta: Given = None,
+    forgetting: Scalar = 1.0,
 ) -> Agent:
     """ORRL-MNL (Cho et al. 2024): optimistic sampling along each outcome's centred feature."""
     choose = Choices("orrl_mnl", constants, delta)
-    parts = _cho_mirror_descent(choose, radius, step_size, regularization)
+    parts = _cho_mirror_descent(choose, radius, step_size, regularization, forgetting)
     return ModelBasedAgent(*parts, CentredFeatureNoise())
 
 
@@ -130,6 +137,7 @@ def rrl_mnl(
     regularization: Given = None,
     kappa: Given = None,
     delta: Given = None,
+    forgetting: Scalar = 1.0,
 ) -> Agent:
     """RRL-MNL (Cho et al. 2024): noise of scale σ, the `radius`, along the dominant feature."""
     choose = Choices("rrl_mnl", constants, delta)
@@ -138,7 +146,7 @@ def rrl_mnl(
     kappa = choose("kappa", kappa, theory.Kappa())
     proved = theory_cho.NewtonNoiseScale(regularization, kappa, choose.delta)
     confidence = GramEllipsoid(choose("radius", radius, proved))
-    estimator = OnlineNewton(step_size, regularization, kappa)
+    estimator = OnlineNewton(step_size, regularization, kappa, forgetting=fading(forgetting))
     return ModelBasedAgent(estimator, confidence, DominantFeatureNoise())
 
 
@@ -219,11 +227,15 @@ def psrl(*, constants: str = "tuned", concentration: Given = None) -> Agent:
     return PosteriorSampling(Choices("psrl", constants)("concentration", concentration))
 
 
-def greedy(*, step_size: Given = None, regularization: Given = None) -> Agent:
+def greedy(
+    *, step_size: Given = None, regularization: Given = None, forgetting: Scalar = 1.0
+) -> Agent:
     """Plans in the online estimate of UCRL-MNL-OL, and never explores."""
     choose = Choices("greedy")
     estimator = OnlineMirrorDescent(
-        choose("step_size", step_size), choose("regularization", regularization)
+        choose("step_size", step_size),
+        choose("regularization", regularization),
+        forgetting=fading(forgetting),
     )
     return ModelBasedAgent(estimator, Ellipsoid(0.0), Greedy())
 
@@ -234,7 +246,7 @@ def uniform() -> Agent:
 
 
 def _cho_mirror_descent(
-    choose: Choices, radius: Given, step_size: Given, regularization: Given
+    choose: Choices, radius: Given, step_size: Given, regularization: Given, forgetting: Scalar
 ) -> tuple[OnlineMirrorDescent, Ellipsoid]:
     step_size = choose("step_size", step_size, theory_cho.MirrorStepSize())
     proved = theory_cho.MirrorRegularization(step_size)
@@ -242,4 +254,5 @@ def _cho_mirror_descent(
     radius = choose(
         "radius", radius, theory_cho.MirrorRadius(step_size, regularization, choose.delta)
     )
-    return OnlineMirrorDescent(step_size, regularization), Ellipsoid(radius)
+    estimator = OnlineMirrorDescent(step_size, regularization, forgetting=fading(forgetting))
+    return estimator, Ellipsoid(radius)

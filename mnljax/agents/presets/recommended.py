@@ -2,6 +2,7 @@
 
 from mnljax import validation
 from mnljax.agents.base import Agent
+from mnljax.agents.challenged import Challenged
 from mnljax.agents.confidence.ellipsoid import Ellipsoid
 from mnljax.agents.confidence.intervals import IntervalConfidence
 from mnljax.agents.estimators.adaptive import AdaptiveFilter, StandardisedPrior
@@ -9,7 +10,7 @@ from mnljax.agents.estimators.intervals import AnytimeIntervals
 from mnljax.agents.exploration.intervals import IntervalOptimism
 from mnljax.agents.exploration.logit_shift import LogitShift
 from mnljax.agents.model_based import ModelBasedAgent
-from mnljax.agents.presets.tuned import DEFAULT_DELTA, Choices, Given
+from mnljax.agents.presets.tuned import DEFAULT_DELTA, Choices, Given, fading
 from mnljax.agents.settings import Setting
 from mnljax.pytree import Scalar
 
@@ -20,12 +21,16 @@ def logit_ucb(
     logit_scale: Given = None,
     step_size: Given = None,
     regularization: Given = None,
+    forgetting: Scalar | str = 1.0,
 ) -> Agent:
     """The agent to start with: one tuned setting for every problem, at constant cost per episode.
 
     It guarantees nothing. `radius` counts standard errors of optimism: a number is constant, and
     the default follows `LogitShift`. The prior finds its own scale. `logit_scale` fixes it, as the
     standard deviation of a centred logit, and `regularization` replaces it by the papers' λI.
+
+    `forgetting` is the share of what it has learnt that outlasts each episode. With "auto" it
+    forgets only when its recent predictions show that the problem has changed.
     """
     choose = Choices("logit_ucb")
     prior: Setting
@@ -36,9 +41,12 @@ def logit_ucb(
     else:
         raise ValueError("logit_scale and regularization both set the prior; pass one of them")
     adapts = float(logit_scale is None and regularization is None)
-    estimator = AdaptiveFilter(choose("step_size", step_size), prior, adapts)
+    auto = isinstance(forgetting, str) and forgetting == "auto"
+    factor = None if auto else fading(forgetting)
+    estimator = AdaptiveFilter(choose("step_size", step_size), prior, adapts, forgetting=factor)
     rule = LogitShift(growth=float(radius is None))
-    return ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), rule)
+    agent: Agent = ModelBasedAgent(estimator, Ellipsoid(choose("radius", radius)), rule)
+    return Challenged(agent) if auto else agent
 
 
 def certified_ucb(delta: Scalar = DEFAULT_DELTA, *, refit: int = 16) -> Agent:

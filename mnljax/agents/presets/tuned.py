@@ -1,6 +1,7 @@
 """The constants that agents use by default. They are tuned, not proved (docs/agents.md)."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -29,6 +30,20 @@ TUNED: dict[str, dict[str, float]] = {
     "exp_psrl": {"regularization": 0.18, "warm_up": 3.0},
     "greedy": {},
 }
+
+
+def fading(forgetting: Any) -> Scalar | None:
+    """The factor, or None for an estimator that need not forget."""
+    if isinstance(forgetting, str):
+        raise ValueError(
+            f"forgetting is {forgetting!r}; pass a number such as 0.99, or 'auto' to logit_ucb"
+        )
+    factor = 1.0 if forgetting is None else validation.number("forgetting", forgetting)
+    if validation.is_traced(factor):
+        return factor
+    if factor > 1:
+        raise ValueError(f"forgetting is {factor:g}; pass at most 1, which forgets nothing")
+    return None if factor == 1 else factor
 
 
 class Choices:

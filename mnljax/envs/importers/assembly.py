@@ -20,6 +20,9 @@ from mnljax.planning.criteria import FiniteHorizon
 from mnljax.precision import constant, in_two_parts, on_device, on_host
 from mnljax.validation import ROUNDING, array_module
 
+# While this is set, traced features are stored as they are, for `frames` to whiten.
+unwhitened = jax.make_user_context(False)
+
 
 def listed_successors(reachable: np.ndarray) -> np.ndarray:
     """The reachable states of each [..., S] row in order, padded with unreachable ones."""
@@ -90,7 +93,10 @@ def feature_fields(
     blocks: BlockFeatures, mask: Any, offsets: Any, played: Any, bound: Any, dim: int
 ) -> dict[str, Any]:
     """The fields that follow from a model's features. `mask` and `offsets` are [T, S, A, U]."""
-    fields = _feature_fields(blocks, mask, played, blocks.coordinates < dim)
+    if unwhitened.value and validation.is_traced(blocks.features):
+        fields = _as_given(blocks, mask)
+    else:
+        fields = whitened_fields(blocks, mask, played, blocks.coordinates < dim)
     return fields | {
         "basis": Basis(**fields["basis"], dim=dim),
         "signature": _signature(blocks, offsets, np.arange(dim)),
@@ -99,8 +105,40 @@ def feature_fields(
     }
 
 
+def _references(features: Any, exists: Any) -> tuple[Any, Any]:
+    """Appendix B of Li et al. gives each pair an outcome whose features are 0. Its own come too."""
+    reference = (exists * (1 + ~(features != 0).any(-1))).argmax(-1)
+    chosen = reference[..., None] == np.arange(features.shape[-2])
+    return reference, sum(
+        features[..., u, :] * chosen[..., u, None] for u in range(features.shape[-2])
+    )
+
+
+def _as_given(blocks: BlockFeatures, exists: Any) -> dict[str, Any]:
+    features, size = blocks.features, blocks.features.shape[-1]
+    reference, origins = _references(features, jnp.broadcast_to(exists, features.shape[:-1]))
+    unit = np.eye(size)[..., None]
+    return {
+        "features": by_pair((features - origins[..., None, :]) * exists[..., None]),
+        "origins": by_pair(origins),
+        "reference": by_pair(reference.astype(np.int32)),
+        "block": by_pair(blocks.block.astype(np.int32)),
+        "basis": {
+            "coordinates": blocks.coordinates.T.astype(np.int32),
+            "rotation": unit,
+            "rotation_lost": 0 * unit,
+            "lengths": np.ones((size, 1)),
+            "live": np.ones((size, 1), bool),
+            "naming": blocks.naming,
+        },
+        "spread": unit,
+        "restraint": by_pair(np.ones(features.shape[:3])),
+        "feature_scale": np.ones(()),
+    }
+
+
 @on_host
-def _feature_fields(blocks: BlockFeatures, exists: Any, played: Any, real: Any) -> dict[str, Any]:
+def whitened_fields(blocks: BlockFeatures, exists: Any, played: Any, real: Any) -> dict[str, Any]:
     xp, shape = array_module(blocks), blocks.features.shape
     exists = xp.broadcast_to(exists, shape[:-1])
     block, played = (xp.broadcast_to(x, shape[:3]).ravel() for x in (blocks.block, played))
@@ -109,10 +147,8 @@ def _feature_fields(blocks: BlockFeatures, exists: Any, played: Any, real: Any) 
     )
     found = whitening.whitened(rows, blocks.resolution)
 
-    # Appendix B of Li et al. gives each pair an outcome whose features are 0.
-    reference = (exists * (1 + ~(blocks.features != 0).any(-1))).argmax(-1)
-    first = xp.take_along_axis(blocks.features, reference[..., None, None], -2)
-    anchored = (blocks.features - first) * exists[..., None]
+    reference, first = _references(blocks.features, exists)
+    anchored = (blocks.features - first[..., None, :]) * exists[..., None]
     norm = xp.minimum(largest_norm(blocks.features), largest_norm(anchored))
     scale = xp.where(norm > 1 + ROUNDING, norm, 1)
 

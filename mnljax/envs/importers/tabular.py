@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mnljax import validation
+from mnljax import memory, validation
 from mnljax.envs.finite import FiniteEnv
 from mnljax.envs.importers.assembly import assemble, listed_successors
 from mnljax.envs.importers.blocks import BlockFeatures
-from mnljax.envs.importers.rewards import Tables, checked_rewards, in_use
+from mnljax.envs.importers.rewards import Tables, checked_rewards, in_use, with_stages
+from mnljax.envs.misspecification import Misspecified
 from mnljax.validation import staged
+
+_WIDEST_ODDS = 1e4  # between two next states, that the default bound allows with an unknown support
 
 
 def from_tabular(
@@ -21,7 +24,8 @@ def from_tabular(
     available: Any = None,
     bound: Any = None,
     initial_state: Any = 0,
-) -> FiniteEnv:
+    known_support: bool = True,
+) -> Any:
     """A tabular MDP. Learners know the reachable states, but not their probabilities.
 
     Each state and action has its own block of parameters. Its features are one-hot, less the
@@ -32,6 +36,7 @@ def from_tabular(
             or a list with a sparse [S, S] matrix for each action. When traced, every state counts
             as reachable. The rows of forbidden actions are never read.
         rewards, horizon, available, bound, initial_state: as in `from_arrays`.
+        known_support: if false, learners think that any state may follow any pair.
     """
     horizon = validation.horizon(horizon)
     transitions = _checked_table(transitions, horizon)
@@ -43,9 +48,35 @@ def from_tabular(
         transitions = xp.where(used, transitions, np.eye(states)[:, None])
     validation.require_distributions("transitions", transitions)
 
+    if not validation.flag("known_support", known_support):
+        return _with_unknown_support(transitions, rewards, horizon, bound, initial_state)
     traced = validation.is_traced(transitions)
     reachable = np.ones((states, actions, states), bool) if traced else transitions > 0
     return tabular_env(transitions, reachable, rewards, horizon, bound, initial_state)
+
+
+def _with_unknown_support(
+    transitions: Any, rewards: Any, horizon: int, bound: Any, initial_state: Any
+) -> Misspecified:
+    """No θ gives a probability of 0, so the truth holds its table in offsets instead."""
+    states, actions = transitions.shape[-3:-1]
+    fix = "use a smaller problem, or known_support=True"
+    memory.require("features for every next state", 120 * states**3 * actions, fix)
+    anything = np.ones((states, actions, states), bool)
+    blocks, tables, theta = tabular_parts(anything / states, anything, rewards)
+    if bound is None:
+        bound = np.log(_WIDEST_ODDS) / 2 * states * actions**0.5
+    theta = np.zeros((horizon,) * (transitions.ndim - 3) + theta.shape)
+    model = assemble(blocks, tables, theta, horizon, bound, initial_state, known=False).model
+
+    xp, table = validation.array_module(transitions), with_stages(transitions, 3)
+    logs = xp.log(xp.where(table > 0, table, 1))
+    nothing = BlockFeatures(
+        np.zeros((1, *anything.shape, 1)), 0 * blocks.block, np.zeros((1, 1), int)
+    )
+    tables = tables._replace(mask=table > 0, offsets=logs)
+    truth = assemble(nothing, tables, np.zeros(1), horizon, None, initial_state)
+    return Misspecified(model.replace(bounded=False), truth, None)
 
 
 def _is_sparse_by_action(given: Any) -> bool:

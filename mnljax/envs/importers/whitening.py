@@ -14,7 +14,7 @@ from mnljax.precision import constant, in_two_parts, on_host
 from mnljax.validation import array_module, is_traced
 
 # A pair whose variance is this many times the median's has no say in the coordinates.
-_OUTLYING = 4
+OUTLYING = 4
 _LEAST_PLAYED = 1 / 4
 _CUTS = 2  # a first cut can miss outliers that a larger one hides
 
@@ -179,7 +179,7 @@ def _without_outliers(rows: Rows, centred: Any, resolution: Any) -> tuple[Span, 
         leverages = (energies / xp.where(sizes > 0, sizes, np.inf) ** 2).sum(-1)
         rounding = (4 * noise) ** 2 * (leverages + _sizes(raw / rows.own(span.columns)[:, None]))
         outside = ~chosen & (xp.where(sizes > 0, 0, energies).sum(-1) > rounding)
-        usual = rows.played & ~outside & (leverages <= _OUTLYING * _median(leverages * rows.played))
+        usual = rows.played & ~outside & (leverages <= OUTLYING * _median(leverages * rows.played))
         return (
             xp.where(turn < _CUTS, usual, chosen | outside),
             xp.where(turn == _CUTS, outside, alone),
@@ -237,7 +237,7 @@ def _spread(rows: Rows, centred: Any, kept: Any, alone: Any, live: Any) -> Any:
     pooled = rows.gram(centred, weights)
     last = variances(pooled)
     typical = _median(last * rows.played)
-    return pooled * typical + idle, xp.maximum(last / (_OUTLYING * typical), 1) ** -0.5
+    return pooled * typical + idle, xp.maximum(last / (OUTLYING * typical), 1) ** -0.5
 
 
 def resolution_of(features: Any) -> float:

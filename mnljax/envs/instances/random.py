@@ -1,5 +1,6 @@
 """Dense random instances."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -29,19 +30,26 @@ def random_mnl(
     Each pair reaches `outcomes` distinct states. A state pays u⁴ for uniform u, whatever the
     action. Stages have their own θ unless `shared`. Such instances hardly test exploration.
     """
-    states, actions = validation.count("states", states), validation.count("actions", actions)
-    outcomes, dim = validation.count("outcomes", outcomes), validation.count("dim", dim)
     horizon, norm = validation.horizon(horizon), validation.number("norm", norm, zero=True)
-    shared = validation.flag("shared", shared)
-    if outcomes > states:
-        raise ValueError(f"outcomes is {outcomes}; pass at most states, which is {states}")
-    needed = 32 * (states * actions * outcomes * (dim + 2) + (1 if shared else horizon) * dim)
-    memory.require("building this instance", needed, "make it smaller")
-    theta_shape = (dim,) if shared else (horizon, dim)
-    features, successors, rewards, theta = _draw(
-        validation.random_key(key), (states, actions, outcomes), theta_shape
+    stages = None if validation.flag("shared", shared) else horizon
+    features, successors, rewards, theta = random_tables(
+        key, states, actions, outcomes, dim, stages
     )
     return from_arrays(features, successors, rewards, norm * theta, horizon, bound=bound)
+
+
+def random_tables(
+    key: Array, states: int, actions: int, outcomes: int, dim: int, stages: int | None
+) -> tuple[Array, Array, Array, Array]:
+    """Features, successors, rewards, and a unit θ for each of the `stages` or one for all."""
+    states, actions = validation.count("states", states), validation.count("actions", actions)
+    outcomes, dim = validation.count("outcomes", outcomes), validation.count("dim", dim)
+    theta_shape = (dim,) if stages is None else (validation.horizon(stages), dim)
+    if outcomes > states:
+        raise ValueError(f"outcomes is {outcomes}; pass at most states, which is {states}")
+    needed = 32 * (states * actions * outcomes * (dim + 2) + math.prod(theta_shape))
+    memory.require("building this instance", needed, "make it smaller")
+    return _draw(validation.random_key(key), (states, actions, outcomes), theta_shape)
 
 
 def unit_vectors(key: Array, shape: tuple[int, ...]) -> Array:
