@@ -44,7 +44,8 @@ def _own(env: Env, agent: Agent) -> dict[str, Array]:
 
 def _true_theta(env: Any) -> Array:
     """θ* in stored form. A wrong model has none, and the diagnostics that need it are NaN."""
-    return jnp.full(env.model.parameter_shape, jnp.nan) if env.parameter is None else env.parameter
+    theta = getattr(env, "parameter", None)
+    return jnp.full(env.model.parameter_shape, jnp.nan) if theta is None else theta
 
 
 def measure(

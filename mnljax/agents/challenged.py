@@ -1,6 +1,5 @@
 """Forgetting that finds its own pace: `logit_ucb(forgetting="auto")`."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from mnljax.pytree import Node
 
 # Tuned: the challengers' memories as shares of the leader's, the least in episodes, and the lead in
 # log-likelihood with which one takes over.
-_SHARES, _SHORTEST_MEMORY, _DECISIVE = eval(os.environ.get("CH", "(1 / 4, 1 / 32), 4.0, 8.0"))
+_SHARES, _SHORTEST_MEMORY, _DECISIVE = (1 / 4, 1 / 128), 3.0, 9.0
 
 
 class Contest(Node):

@@ -31,7 +31,9 @@ class Frozen(Node):
         program, given = self.code.program, [*self.arrays, *arguments]
         # A sweep may have passed the arrays through float64.
         pairs = zip(given, program.in_avals, strict=True)
-        return core.jaxpr_as_fun(program)(*(x if is_key(x) else x.astype(y.dtype) for x, y in pairs))
+        return core.jaxpr_as_fun(program)(
+            *(x if is_key(x) else x.astype(y.dtype) for x, y in pairs)
+        )
 
 
 def dependents(program: core.ClosedJaxpr, inputs: Iterable[int]) -> tuple[int, ...]:

@@ -13,7 +13,8 @@ from mnljax.backend.axes import positions, sample
 from mnljax.backend.freezing import Frozen, dependents, frozen
 from mnljax.envs.importers import frames
 from mnljax.envs.importers.assembly import unwhitened
-from mnljax.envs.protocols import Env
+from mnljax.envs.misspecification import truth_of
+from mnljax.envs.protocols import Env, in_episode
 from mnljax.envs.varying import Changing, common_fields, require_one_episode, with_steady_bound
 from mnljax.models import LogitModel
 from mnljax.validation import is_traced
@@ -65,7 +66,7 @@ def changing(make: Make) -> Env:
                 "make is traced, so it cannot branch on the episode, take a shape from it or give "
                 "it to NumPy; use jax.numpy, or mnljax.envs.switching for a few fixed environments"
             ) from None
-        return with_steady_bound(env, first.bound) if is_traced(env.model.bound) else env
+        return with_steady_bound(env, first.model) if is_traced(env.model.bound) else env
 
     if not isinstance(first.model, LogitModel):
         return _traced(checked)
@@ -76,13 +77,13 @@ def changing(make: Make) -> Env:
         return frames.as_one_block(env) if own_features[0] else env
 
     env = _traced(noted)
-    if not (own_features[0] and isinstance(env, Changing)):
+    if not own_features[0]:
         return env
-    models = [env.in_episode(_key(n), k).model for n, k in enumerate(_SAMPLED_EPISODES)]
+    models = [in_episode(env, _key(n), k).model for n, k in enumerate(_SAMPLED_EPISODES)]
     # A schedule may run out of range long after the episodes that it was written for.
     finite = [x for x in models if is_traced(x) or np.isfinite(x.features).all()]
     frame = frames.Frame.pooled(finite, resolution=jnp.finfo(env.model.features.dtype).eps)
-    return env.mapped(frame.holding)
+    return env.mapped(frame.holding) if isinstance(env, Changing) else frame.holding(env)
 
 
 def shown_start(env: Env) -> Env:
@@ -94,9 +95,9 @@ def shown_start(env: Env) -> Env:
         raise ValueError("shown_start takes an environment with finite states")
 
     def make(key: Array, episode: Array) -> Env:
-        own: Any = env.in_episode(key, episode) if isinstance(env, Changing) else env
+        own: Any = in_episode(env, key, episode)
         draw = jax.random.uniform(jax.random.fold_in(jax.random.fold_in(key, 2**32 - 3), episode))
-        chosen = sample(getattr(own, "truth", own).model.initial, draw)
+        chosen = sample(truth_of(own).model.initial, draw)
         start = (positions(own.model.states) == chosen).astype(own.model.initial.dtype)
         return jax.tree.map(
             lambda x: x.replace(initial=start) if isinstance(x, LogitModel) else x,

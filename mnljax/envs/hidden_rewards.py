@@ -10,7 +10,7 @@ import numpy as np
 
 from mnljax import validation
 from mnljax.envs.finite import FiniteEnv
-from mnljax.envs.importers.frames import Frame
+from mnljax.envs.importers.frames import rewhitened
 from mnljax.envs.importers.rewards import Tables, by_pair, in_play, payoffs, with_stages
 from mnljax.envs.misspecification import Misspecified, dynamics_of, truth_of
 from mnljax.envs.varying import Changing
@@ -70,11 +70,11 @@ def unknown_rewards(
         blank, truth, getattr(env, "renumbered", None), env.parameter, env.parameter_lost
     )
     played = in_play(blank.payoffs)
-    # The features were whitened for the pairs that pay enough, which would give those away.
+    # The features were whitened without any ruinous pairs, which would give those away.
     if is_traced(model.features) or is_traced(model.payoffs) or model.successors is None:
         return hidden
     same = np.array_equal(played, in_play(model.payoffs))
-    return hidden if same else Frame.pooled([blank], played).holding(hidden)
+    return hidden if same else rewhitened(hidden, played)
 
 
 def _host(table: Any) -> Any:

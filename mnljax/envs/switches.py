@@ -49,7 +49,7 @@ class Switching(Changing):
         return switching([wrap(filled(self.first, self.varying, x)) for x in own], self.at)
 
     def is_new(self, episode: Array) -> Array | bool:
-        return bool(self.model.changes) and (self.at == episode).any()
+        return super().is_new(episode) and (self.at == episode).any()
 
     def tables(self) -> list[Array]:
         def solved(leaves: list[Array]) -> list[Array]:
@@ -77,7 +77,7 @@ def switching(envs: Sequence[Env], at: Sequence[int] | Array) -> Env:
     times = _checked_times(at, len(listed))
     if isinstance(listed[0].model, LogitModel):
         listed = _in_one_frame(list(map(partial(_with_every_table, listed), listed)))
-    listed = [with_steady_bound(env, listed[0].bound) for env in listed]
+    listed = [with_steady_bound(env, listed[0].model) for env in listed]
 
     columns = _columns(listed)
     varying = tuple(number for number, column in enumerate(columns) if _differ(column))

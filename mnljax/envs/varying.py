@@ -46,7 +46,7 @@ class Changing(Node):
 
     def is_new(self, episode: Array) -> Array | bool:
         """Whether the model may differ from the episode before."""
-        return bool(self.model.changes)
+        return not isinstance(self.model, LogitModel) or bool(self.model.changes)
 
     def tables(self) -> list[Array]:
         """Whatever `solved_leaves` can work out once."""
@@ -147,16 +147,15 @@ def _changes(env: Any, varying: Container[int]) -> tuple[str, ...]:
     return tuple(name for name, own in parts.items() if any(jax.tree.leaves(own)))
 
 
-def with_steady_bound(env: Any, first: Array) -> Any:
-    """A bound that followed θ would tell of it, so the `first` stands for as long as it holds."""
+def with_steady_bound(env: Any, first: Any) -> Any:
+    """A bound that followed θ would tell of it, so the `first` model's stands while it holds."""
     if getattr(env, "parameter", None) is None:
         return env
     model = env.model
-    norm = jnp.linalg.norm(model.unpack(env.parameter), axis=-1).max()
-    holds = norm <= first * (1 + validation.ROUNDING)
-    return env.replace(
-        model=model.replace(bound=jnp.where(holds, first * model.feature_scale, model.bound))
-    )
+    steady = first.bound * (model.feature_scale / first.feature_scale)
+    norm = jnp.linalg.norm(model.unpack(env.parameter), axis=-1).max() * model.feature_scale
+    bound = jnp.where(norm <= steady * (1 + validation.ROUNDING), steady, model.bound)
+    return env.replace(model=model.replace(bound=bound))
 
 
 def require_one_episode(name: str, env: Any) -> None:

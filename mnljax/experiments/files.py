@@ -1,35 +1,32 @@
 """Experiment files (docs/experiments.md)."""
 
-import io
 import math
-import zipfile
-import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from numpy.lib import format as npy
 
 from mnljax import memory, validation
 from mnljax.agents.base import as_agent
-from mnljax.envs import Env, from_prior
+from mnljax.envs import Env, changing, from_prior, shown_start, switching, unknown_rewards
 from mnljax.experiments import catalogue
+from mnljax.experiments.archives import read_arrays
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.labels import MOST_SETTINGS, Label, grid, grid_size, require_text
 from mnljax.experiments.toml import Document, Place
 
 BUILTIN = Path(__file__).with_name("builtin.toml")
 MOST_PAIRINGS = 10**7  # of an agent with an instance
-MOST_ARRAY_BYTES = 2 * 10**9
 
 _PASSED_ON = "seeds", "episodes", "diagnostics", "batch_size", "digits", "title"
 _TOP_LEVEL = *_PASSED_ON, "key", "precision", "env", "envs", "agents"
-_ENV_KEYS = "name", "instances", "file", "prior"
+_DRAW_KEYS = "instances", "prior"
+_ENV_KEYS = "name", "file", *_DRAW_KEYS
+_WRAPPERS = unknown_rewards, shown_start
 # An .npz file needs no `name` if it holds one of these arrays.
 _IMPORTERS = {
     "features": "from_arrays",
@@ -39,11 +36,6 @@ _IMPORTERS = {
     "arms": "from_logistic_bandit",
     "A": "linear_quadratic",
 }
-_LONGEST_HEADER = 2**14
-_UNREADABLE = (
-    *(ValueError, OSError, EOFError, RuntimeError),
-    *(SyntaxError, TokenError, zipfile.BadZipFile, zlib.error),
-)
 
 
 class _File(Document):
@@ -170,22 +162,65 @@ def _envs(document: _File, place: Place, key: Array) -> dict[str, list[Env]]:
     def build(**options: Any) -> list[Env]:
         # A generator's own parameter of the same name comes first.
         own = catalogue.parameters(named) if named else {}
-        ours = {name: options.pop(name) for name in _ENV_KEYS if name in options.keys() - own}
-        stored = _arrays(document, place, ours["file"]) if "file" in ours else {}
-        factory = named or _importer(ours["file"], stored)
-        accepted = catalogue.parameters(factory).keys()
-        _require_known(document, place, (*_ENV_KEYS, *accepted - {"key"}), factory)
-        for name in stored:
-            if name in options:
-                raise ValueError(f"{name} is also in {ours['file']}; give it once")
-            if name not in accepted and not _takes_anything(factory):
-                problem = catalogue.unknown("array", name, accepted)
-                raise ValueError(f"file {ours['file']} has an {problem}")
-        return _instances(
-            factory, stored | options, root, ours.get("instances", 1), ours.get("prior")
-        )
+        ours = {name: options.pop(name) for name in _DRAW_KEYS if name in options.keys() - own}
+        draw, random = _recipe(document, place, named, options)
+        return _instances(draw, random, root, ours.get("instances", 1), ours.get("prior"))
 
     return _unpacked(grid(label, build, **options))
+
+
+def _recipe(
+    document: _File, place: Place, named: Callable | None, options: dict[str, Any]
+) -> tuple[Callable[[Array], Any], bool]:
+    """What builds a table's environment from a key, and whether it reads that key."""
+    file = None if named and "file" in catalogue.parameters(named) else options.pop("file", None)
+    stored = {} if file is None else read_arrays(document, place, file)
+    factory = named or _importer(str(file), stored)
+    accepted = catalogue.parameters(factory).keys()
+    if not _takes_anything(factory):
+        for name in sorted(options.keys() - (accepted - {"key"})):
+            known = *_ENV_KEYS, *accepted - {"key"}
+            raise document.error((*place, name), _unknown_key(place, name, known))
+        for name in sorted(stored.keys() - accepted):
+            raise ValueError(f"file {file} has an {catalogue.unknown('array', name, accepted)}")
+    for name in sorted(stored.keys() & options.keys()):
+        raise ValueError(f"{name} is also in {file}; give it once")
+    if factory is changing and isinstance(options.get("make"), str):
+        options["make"] = document.finder.find("function", options["make"], {})
+    wrapped = "envs" if factory is switching else "env" if factory in _WRAPPERS else None
+    given = options.pop(wrapped, None) if wrapped else None
+    if wrapped == "envs" and not isinstance(given, tuple):
+        raise ValueError('give envs, a list of tables such as { name = "riverswim" }')
+    listed = () if given is None else given if wrapped == "envs" else (given,)
+    inner = [_inner_recipe(document, (*place, wrapped or ""), one) for one in listed]
+
+    def draw(key: Array) -> Any:
+        own = stored | options | ({"key": key} if "key" in accepted else {})
+        # The first gets the key that it would have alone.
+        built = [one(jax.random.fold_in(key, n) if n else key) for n, (one, _) in enumerate(inner)]
+        if wrapped == "envs":
+            return _call(factory, own | {"envs": built})
+        if built and isinstance(built[0], Mapping):
+            return {name: _call(factory, own | {"env": x}) for name, x in built[0].items()}
+        return _call(factory, own | ({"env": built[0]} if built else {}))
+
+    return draw, "key" in accepted or any(random for _, random in inner)
+
+
+def _inner_recipe(document: _File, place: Place, given: Any) -> tuple[Callable, bool]:
+    """For an environment within another, given by its name or as a table. It has no axes."""
+    if not isinstance(given, str | dict) or not given or set(_DRAW_KEYS) & set(given):
+        raise ValueError(
+            f"{place[-1]} has {given!r}; give a name, or a table such as "
+            '{ name = "riverswim", states = 8 }, and keep instances and prior outside it'
+        )
+    options = {"name": given} if isinstance(given, str) else dict(given)
+    if not options.keys() & {"name", "file"}:
+        raise ValueError(f"each table in {place[-1]} needs a name or a file")
+    name = options.pop("name", None)
+    named = None if name is None else document.finder.find("environment", str(name), catalogue.ENVS)
+    arrays = {name: tuple(x) if isinstance(x, list) else x for name, x in options.items()}
+    return _recipe(document, place, named, arrays)
 
 
 def _importer(file: str, arrays: Collection[str]) -> Callable:
@@ -195,19 +230,15 @@ def _importer(file: str, arrays: Collection[str]) -> Callable:
     raise ValueError(f"file {file} has no array called {' or '.join(_IMPORTERS)}; give a name")
 
 
-def _instances(factory: Callable, options: Any, key: Array, count: Any, prior: Any) -> list[Env]:
-    count, random = validation.count("instances", count), "key" in catalogue.parameters(factory)
-
-    def draw(number: int) -> Env:
-        return _call(
-            factory, options | ({"key": jax.random.fold_in(key, number)} if random else {})
-        )
-
-    first = draw(0)
+def _instances(draw: Callable, random: bool, key: Array, count: Any, prior: Any) -> list[Env]:
+    count, first = validation.count("instances", count), draw(jax.random.fold_in(key, 0))
     size = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(first)) + 2**14
     memory.require(f"{count:,} instances", count * size, "use fewer")
     if prior is None:
-        return [first, *(draw(number) if random else first for number in range(1, count))]
+        return [
+            first,
+            *(draw(jax.random.fold_in(key, n)) if random else first for n in range(1, count)),
+        ]
     weight = validation.number("prior", prior)
     return from_prior(jax.random.fold_in(key, 2**32 - 1), first, count, regularization=weight)
 
@@ -247,14 +278,20 @@ def _require_known(
         return
     for name in document[place]:
         if name not in known:
-            misplaced = place and name in _TOP_LEVEL
-            message = catalogue.unknown("key", name, known)
-            moved = f"{name} belongs at the top of the file, above the first table"
-            raise document.error((*place, name), moved if misplaced else message)
+            raise document.error((*place, name), _unknown_key(place, name, known))
+
+
+def _unknown_key(place: Place, name: str, known: Collection[str]) -> str:
+    if place and name in _TOP_LEVEL:
+        return f"{name} belongs at the top of the file, above the first table"
+    return catalogue.unknown("key", name, known)
 
 
 def _options(document: _File, place: Place, but: Collection[str]) -> dict[str, Any]:
     """For `grid`: sweep axes as lists, and arrays as tuples."""
+
+    table = document[place]
+    arrays = catalogue.ARRAYS | ({"at"} if "envs" in table else set())
 
     def read(name: str, value: Any) -> Any:
         if isinstance(value, dict) and list(value) == ["each"] and isinstance(value["each"], list):
@@ -262,11 +299,11 @@ def _options(document: _File, place: Place, but: Collection[str]) -> dict[str, A
         if isinstance(value, dict) and list(value) == ["value"]:
             return tuple(value["value"]) if isinstance(value["value"], list) else value["value"]
         if isinstance(value, list):
-            is_array = name in catalogue.ARRAYS or any(isinstance(x, list) for x in value)
+            is_array = name in arrays or any(isinstance(x, list) for x in value)
             return tuple(value) if is_array else value
         return value
 
-    return {name: read(name, value) for name, value in document[place].items() if name not in but}
+    return {name: read(name, value) for name, value in table.items() if name not in but}
 
 
 def _call(factory: Callable, options: dict[str, Any]) -> Any:
@@ -280,42 +317,3 @@ def _call(factory: Callable, options: dict[str, Any]) -> Any:
         if numeric and isinstance(options.get(name), bool):
             raise ValueError(f"{name} is a boolean; pass a number")
     return factory(**options)
-
-
-def _arrays(document: _File, place: Place, file: Any) -> dict[str, Any]:
-    path = document.path.parent / Path(str(file)).expanduser()
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {one.filename.removesuffix(".npy"): one for one in archive.infolist()}
-            size = sum(_unpacked_bytes(archive, member) for member in members.values())
-            if size > MOST_ARRAY_BYTES:
-                raise ValueError(
-                    f"in float64 they take {size / 1e9:,.1f} GB, and the limit is "
-                    f"{MOST_ARRAY_BYTES / 1e9:g} GB; build so large a problem in Python"
-                )
-            memory.require("they", 2 * size, "use a smaller problem")
-            return {name: _array(archive, member) for name, member in members.items()}
-    except _UNREADABLE as error:
-        message = f"cannot read {path} as arrays saved by numpy.savez: {error}"
-        raise document.error((*place, "file"), message) from None
-
-
-def _unpacked_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
-    """From its header alone, which NumPy would trust with an allocation."""
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ValueError(f"{member.filename} is compressed in another way")
-    with archive.open(member) as file:
-        start = io.BytesIO(file.read(_LONGEST_HEADER))
-    old = npy.read_magic(start) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(start)
-    if dtype.hasobject:
-        raise ValueError(f"{member.filename} holds Python objects")
-    if start.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
-        raise ValueError(f"{member.filename} does not hold the {shape} array that it declares")
-    return math.prod(shape) * max(dtype.itemsize, 8)
-
-
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    """NumPy reads in pieces, so no more is unpacked than was declared."""
-    with archive.open(member) as file:
-        return npy.read_array(file)

@@ -51,7 +51,7 @@ class Document:
         return reduce(getitem, place, self.root)
 
     def error(self, place: Place, message: str) -> LocatedError:
-        line = self._line(place) if place else None
+        line = next(filter(None, (self._line(place[:n]) for n in range(len(place), 0, -1))), None)
         where = [str(self.path), *([f"line {line}"] if line else []), ".".join(place)]
         return LocatedError(_one_line(f"{', '.join(filter(None, where))}: {message}"))
 
@@ -77,7 +77,7 @@ class Document:
         as_key = rf"(?<![\w-]){re.escape(place[-1])}(?=[\"']?[ \t]*[=.\]])"
         for match in islice(re.finditer(as_key, self.text), MOST_BYTES // len(self.text)):
             start = match.start()
-            with suppress(tomllib.TOMLDecodeError, KeyError):
+            with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
                 renamed = tomllib.loads(f"{self.text[:start]}_-_{self.text[start:]}")
                 if f"_-_{place[-1]}" in reduce(getitem, place[:-1], renamed):
                     return self.text.count("\n", 0, start) + 1

@@ -102,7 +102,7 @@ def test_a_file_as_people_save_it_means_the_same(load, chosen):
         (
             "random_mnl",
             "zzz",
-            "line 5, env.name: unknown environment 'zzz'; the choices are assortment,",
+            "line 5, env.name: unknown environment 'zzz'; the choices are abrupt_switch,",
         ),
         (
             "[agents.online]",
@@ -237,3 +237,53 @@ def test_each_array_file_finds_its_own_importer(tmp_path):
     )
     kinds = [env.model.kind for env in mj.load_experiment(tmp_path / "e.toml").envs]
     assert kinds == ["finite", "factored"]
+
+
+NESTED = """\
+seeds = 2
+episodes = 6
+
+[envs.switch]
+name = "switching"
+at = [3]
+envs = [
+    { name = "unknown_rewards", env = { name = "lock", states = 3, horizon = 4 } },
+    { name = "unknown_rewards", env = { name = "lock", states = 3, horizon = 4 } },
+]
+
+[envs.noisy]
+name = "unknown_rewards"
+env = "riverswim"
+noise = [0.1, 0.5]
+reward_range = [0, 2]
+
+[agents.logit_ucb]
+forgetting = ["auto", 0.9, 1]
+
+[agents.restarting]
+agent = "psrl"
+every = 4
+"""
+
+
+def test_environments_within_others_and_forgetting(load):
+    experiment = load(NESTED)
+    switch, *noisy = experiment.envs
+    assert switch.at.tolist() == [3]
+    assert switch.model.changes == ("truth",)
+    told = [x.model.unknown_rewards for x in noisy]
+    assert [(float(x.noise), float(x.span)) for x in told] == [(np.float32(0.1), 2), (0.5, 2)]
+    factories = [mj.agents.logit_ucb(forgetting=x) for x in ("auto", 0.9, 1)]
+    assert list(experiment.agents.values()) == [
+        *factories,
+        mj.agents.restarting(mj.agents.psrl(), 4),
+    ]
+    for old, new, message in [
+        ("at = [3]", "at = [3, 2]", "line 6.*2 entries for 2 environments"),
+        ("states = 3, horizon = 4 } },\n]", "states = 4, horizon = 4 } },\n]", "states = 4"),
+        ("states = 3,", "sates = 3,", "did you mean 'states'"),
+        ('env = "riverswim"', "env = 3", "give a name, or a table"),
+        ('env = "riverswim"', "", "env is missing"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load(NESTED.replace(old, new))

@@ -40,6 +40,9 @@ class AdaptiveFilter(LaplaceFilter):
       Otherwise one observation would pin it near 0.
     - An outcome that is still a surprise after its step adds little to 𝓗, since the Hessian was
       then taken far from the truth.
+
+    With `forgetting`, θ returns towards 0 as its data fade. Otherwise the prior would widen without
+    end, to explain an estimate that nothing supports.
     """
 
     adapts: Scalar = 1.0  # 0 turns them off
@@ -74,6 +77,8 @@ class AdaptiveFilter(LaplaceFilter):
         wider = prior / ratio
         hessian, lost = compensated_add(iterate.hessian, iterate.hessian_lost, wider - prior)
         theta = iterate.theta + (1 - 1 / ratio) * solve(whitener, pull)
+        if self.forgetting is not None:
+            theta -= self.adapts * (1 - self.forgetting) * solve(whitener, pull)
         iterate = iterate._replace(theta=theta, hessian=hessian, hessian_lost=lost)
         return state.replace(iterate=iterate, prior=wider)
 

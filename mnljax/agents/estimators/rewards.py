@@ -3,7 +3,6 @@
 It works in shares of the rewards' range. Tables are [T, N].
 """
 
-import os
 from typing import NamedTuple, Protocol, Self
 
 import jax
@@ -28,10 +27,8 @@ from mnljax.pytree import Node, Scalar
 from mnljax.solvers.dirichlet import dirichlet
 
 # Tuned: the bonus is β standard errors, with β² = _BONUS + _GROWTH·log(1 + k/n) in episode k.
-_BONUS, _GROWTH = eval(os.environ.get("RB", ".5,.5"))
-_BETA_PRIOR = float(
-    os.environ.get("BP", 0.5)
-)  # tuned: the weight on each end of the range, for a draw
+_BONUS, _GROWTH = 0.3, 0.3
+_BETA_PRIOR = 0.15  # tuned for PSRL: the weight on each end of the range, in a draw
 _LEAST_SCATTER = 1e-4
 
 

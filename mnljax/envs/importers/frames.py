@@ -31,17 +31,10 @@ class Frame(NamedTuple):
         return cls(model.basis, model.spread, model.feature_scale)
 
     @classmethod
-    def pooled(
-        cls, models: Sequence[LogitModel], played: Any = True, resolution: Any = FLOAT64_RESOLUTION
-    ) -> Frame:
+    def pooled(cls, models: Sequence[LogitModel], resolution: Any = FLOAT64_RESOLUTION) -> Frame:
         """Whitened for the features of all these models, which have the same blocks."""
-        basis, (features, block, exists) = models[0].basis, _listed(list(models))
-        naming: Any = basis.naming
-        coordinates = np.asarray(basis.coordinates).T
-        blocks = BlockFeatures(features, block, coordinates, resolution)._replace(naming=naming)
-        played = np.reshape(played, (-1, 1))
-        found = on_device(whitened_fields(blocks, exists, played, coordinates < basis.dim))
-        return cls(Basis(**found["basis"], dim=basis.dim), found["spread"], found["feature_scale"])
+        found = _whitened(models, True, resolution)
+        return cls(*(found[name] for name in cls._fields))
 
     def holding(self, env: Any) -> Any:
         """The same environment, with its learner's model stored in this frame."""
@@ -56,6 +49,14 @@ class Frame(NamedTuple):
             return env.replace(model=model)
         theta, lost = on_device(_repacked(self.basis, env.model.basis, env.parameter))
         return env.replace(model=model, parameter=theta, parameter_lost=lost)
+
+
+def rewhitened(env: Any, played: Any) -> Any:
+    """As an importer would have stored it, were these [S, A] pairs the ones in play."""
+    found = _whitened([env.model], np.reshape(played, (-1, 1)), FLOAT64_RESOLUTION)
+    held = Frame(*(found[name] for name in Frame._fields)).holding(env)
+    own = {name: found[name] for name in ("features", "origins", "restraint")}
+    return held.replace(model=held.model.replace(**own))
 
 
 def with_same_features(env: Any, like: LogitModel) -> Any | None:
@@ -78,12 +79,23 @@ def as_one_block(env: Any) -> Any:
     return env.replace(model=env.model.as_one_block(), parameter=theta, parameter_lost=lost)
 
 
+def _whitened(models: Sequence[LogitModel], played: Any, resolution: Any) -> dict[str, Any]:
+    basis: Any = models[0].basis
+    features, block, exists = _listed(list(models))
+    dense = basis.coordinates.shape[1] == 1  # and so known, even if they are traced
+    coordinates = np.arange(basis.dim)[None] if dense else np.asarray(basis.coordinates).T
+    blocks = BlockFeatures(features, block, coordinates, resolution, basis.naming)
+    found = on_device(whitened_fields(blocks, exists, played, coordinates < basis.dim))
+    return found | {"basis": Basis(**found["basis"], dim=basis.dim)}
+
+
 def _times(matrices: Any, block: Any, vectors: Any) -> Any:
     """[n, b, T, N] vectors, each times its own block of [b, b, G] matrices."""
     xp = array_module(matrices, vectors)
     if matrices.shape[2] > 1:
         return xp.einsum("ijtn,ujtn->uitn", matrices[:, :, block], vectors)
-    return xp.einsum("ij,ujtn->uitn", matrices[:, :, 0], vectors, optimize=True)
+    repeated = xp.broadcast_to(matrices[:, :, 0], (len(vectors), *matrices.shape[:2]))
+    return (repeated @ vectors.reshape(*vectors.shape[:2], -1)).reshape(vectors.shape)
 
 
 @on_host

@@ -68,12 +68,12 @@ def in_use(rewards: Any, available: Any, staged: bool) -> Any:
 
 
 def in_play(payoffs: Payoffs) -> Any:
-    """[S, A], the pairs that a sensible policy may meet. All of them, if the rewards are traced."""
+    """[S, A], the pairs that can be met and are not ruinous. All of them, if rewards are traced."""
     if is_traced(payoffs):
         return True
     own, origin, span, safe = map(np.asarray, (payoffs.own, *payoffs.standard[:2], payoffs.safe))
-    sensible = (own >= origin - ROUNDING * span).any(axis=0)
-    return sensible.reshape(len(safe), -1) & safe[:, None]
+    bearable = (own >= origin - _RUINOUS * span).any(axis=0)
+    return bearable.reshape(len(safe), -1) & safe[:, None]
 
 
 def by_pair(table: Any) -> Any:
