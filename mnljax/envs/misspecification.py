@@ -1,5 +1,6 @@
 """Environments whose learner believes in another model than the one that holds."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -91,6 +92,8 @@ def misspecified(truth: Any, model: Any) -> Misspecified:
     transition that can happen; outcomes are matched by their index, or else by their next state.
     Regret is measured in `truth`.
     """
+    if hasattr(truth, "mapped"):  # it changes
+        return truth.mapped(partial(misspecified, model=model))
     truth, model = truth_of(truth), getattr(model, "model", model)
     if not isinstance(truth, FiniteEnv | LinearQuadraticEnv) or not isinstance(model, Model):
         raise ValueError("pass an environment, then a model such as other_env.model")
@@ -153,6 +156,8 @@ def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | Non
         bound: the B that learners are told.
         shared: whether learners take θ to be the same at all stages; by default as before.
     """
+    if hasattr(problem, "mapped"):  # it changes
+        return problem.mapped(partial(with_features, features=features, bound=bound, shared=shared))
     model = getattr(problem, "model", problem)
     if not isinstance(model, FiniteModel):
         raise ValueError("with_features takes a finite model or environment")

@@ -233,3 +233,10 @@ RIVER = mj.envs.riverswim(3, 4)
 def test_bad_input_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_learner_may_have_a_wrong_model_of_a_problem_that_changes():
+    env = mj.envs.abrupt_switch(KEY, at=2, states=2, actions=3, horizon=3)
+    blind = mj.envs.with_features(env, np.ones((2, 3, 2, 1)), bound=1)
+    assert blind.model.changes == ("truth",)
+    assert_array_equal(in_episode(blind, KEY, 2).truth.theta, in_episode(env, KEY, 2).theta)

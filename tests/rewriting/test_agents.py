@@ -208,3 +208,14 @@ def test_check_agent_rewrites_problems_for_a_users_agent():
         mj.check_agent(InUserUnits(), env, rewritten="shifted rewards")
     with pytest.raises(ValueError, match="did you mean 'scaled rewards'"):
         mj.check_agent(InUserUnits(), env, rewritten=["scale rewards"])
+
+
+def test_unknown_rewards_are_learnt_alike_in_any_units():
+    first = chain()
+    regrets = []
+    for unit, shift in (1, 0), (250, -3000):
+        env = first._replace(rewards=unit * first.rewards + shift).env()
+        hidden = mj.envs.unknown_rewards(env, 0.25 * unit, reward_range=(shift, shift + unit))
+        regrets.append(mj.run(KEY, hidden, mj.agents.logit_ucb(), 30).regret / unit)
+    assert regrets[0].sum() > 1
+    assert_allclose(*regrets, atol=1e-3)
