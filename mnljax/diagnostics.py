@@ -13,6 +13,7 @@ from mnljax.agents import Agent
 from mnljax.backend.axes import dot, largest
 from mnljax.backend.matrices import matvec
 from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics, in_episode, truth_of
+from mnljax.envs.bandit import BanditDynamics
 from mnljax.models import FiniteModel
 from mnljax.planning import Plan
 
@@ -57,6 +58,8 @@ def measure(
     truth = truth_of(dynamics)
     if isinstance(truth, LinearDynamics):
         found = _of_linear_plan(truth, plan)
+    elif isinstance(truth, BanditDynamics):
+        found = truth.optimism(plan.q)
     else:
         found = _of_plan(dynamics.model, truth, agent, plan)
     if asked is True or not _OF_PLAN.issuperset(asked):

@@ -17,6 +17,7 @@ from mnljax.diagnostics import Wanted, measure, wanted
 from mnljax.envs import Dynamics, Env, dynamics_of, truth_of
 from mnljax.envs.protocols import in_episode, is_new, reads_key
 from mnljax.envs.varying import fixed
+from mnljax.kernels.rows import with_room
 from mnljax.models import Trajectory
 from mnljax.precision import in_float64
 from mnljax.pytree import Node
@@ -81,6 +82,7 @@ def run(
     key = validation.random_key(key)
     if state is not None:
         state = agent.checked_state(in_episode(env, key, first_episode).model, state)
+        state = with_room(state, episodes)
     inputs = key, dynamics_of(env), agent, state, first_episode
     # Only an outermost `jit` may have options. Under `jit`, any new array is traced.
     if validation.is_traced(inputs, jnp.arange(1) + 1):
@@ -159,7 +161,7 @@ def _run(
     asked: Wanted,
 ) -> Run:
     model = in_episode(dynamics, key, first).model
-    state = agent.begun(model) if state is None else agent.entered(model, state)
+    state = with_room(agent.begun(model), room) if state is None else agent.entered(model, state)
     play, widest = partial(play_episodes, asked, room), widest_mapped(model, agent)
     state, record = with_runs_last(play, widest, key, dynamics, agent, state, first, count)
     model = in_episode(dynamics, key, first - 1 + (room if count is None else count)).model

@@ -22,6 +22,8 @@ from mnljax.agents.exploration.randomized import CentredFeatureNoise, DominantFe
 from mnljax.agents.holding import replanning
 from mnljax.agents.model_based import ModelBasedAgent
 from mnljax.agents.parts import ConfidenceSet, Estimator, Rule
+from mnljax.agents.presets.bandits import ecolog, glb_omd, ofu_mnl_plus, ofuglb, ofuglb_e, ts_mnl, ucb_mnl
+from mnljax.kernels.rows import with_room
 from mnljax.agents.presets.published import (
     exp_psrl,
     exp_ucrl,
@@ -74,7 +76,15 @@ __all__ = [
     "certified_ucb",
     "exp_psrl",
     "exp_ucrl",
+    "ecolog",
+    "glb_omd",
+    "ofu_mnl_plus",
+    "ofuglb",
+    "ofuglb_e",
+    "ts_mnl",
+    "ucb_mnl",
     "greedy",
+    "with_room",
     "logit_ucb",
     "orrl_mnl",
     "psrl",

@@ -8,7 +8,7 @@ from flax import struct
 from jax import Array
 
 from mnljax.agents.settings import Episode
-from mnljax.models import LogitModel, Model, Trajectory
+from mnljax.models import BanditModel, LogitModel, Model, Trajectory
 from mnljax.models.logs import checked_episodes
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan, greedy_plan
@@ -21,6 +21,8 @@ _MISMATCHES = {
         "use exp_ucrl, exp_psrl or psrl, or run it on mnljax.envs.flattened(env)",
     ),
     "linear-Gaussian": ("finite states and actions", "use exp_ucrl or exp_psrl"),
+    "a logistic bandit": ("states", "use logit_ucb, certified_ucb, ofuglb or glb_omd"),
+    "an assortment bandit": ("states", "use logit_ucb, certified_ucb or ofu_mnl_plus"),
 }
 
 
@@ -167,13 +169,15 @@ def checked_for(agent: Agent, model: Model, episodes: Any, one: bool = False) ->
 class Uniform(Agent[LogitModel, tuple[()]]):
     """Plays every allowed action with equal probability, and learns nothing."""
 
-    models: ClassVar = (LogitModel,)
+    models: ClassVar = LogitModel, BanditModel
 
     def init(self, model: LogitModel) -> tuple[()]:
         self.check(model)
         return ()
 
-    def plan(self, key: Array, model: LogitModel, state: tuple[()]) -> Plan:
+    def plan(self, key: Array, model: LogitModel | BanditModel, state: tuple[()]) -> Plan:
+        if isinstance(model, BanditModel):
+            return Plan(jnp.zeros(model.size), model.any_choice(key))
         shape = model.horizon, model.states * model.actions
         return greedy_plan(model, jnp.zeros(shape))
 

@@ -6,13 +6,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.base import overrides
+from mnljax.agents.estimators.mle import MaximumLikelihood
 from mnljax.agents.estimators.online import OnlineEstimator
+from mnljax.agents.estimators.rows import RowLikelihood
+from mnljax.agents.exploration.utilities import UtilityRule
 from mnljax.agents.parts import ConfidenceSet, Estimator, Region, Rule, check_parts, with_defaults
 from mnljax.agents.resumable import Resumable, on_view
 from mnljax.agents.rewards import on_own, without_rewards
 from mnljax.agents.settings import Episode
 from mnljax.agents.states import Stamped
-from mnljax.models import FiniteModel, Model, Trajectory, family
+from mnljax.models import BanditModel, FiniteModel, Model, Trajectory, family
 from mnljax.planning import Plan, Solution
 from mnljax.pytree import Scalar
 
@@ -60,16 +63,23 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
     def parts(self, model: M) -> Parts:
         """Those that act on this model, each with every method of its protocol."""
-        given = self.estimator, self.confidence, self.exploration
+        given: Any = self.estimator, self.confidence, self.exploration
+        if isinstance(model, BanditModel):
+            given = with_defaults(self.exploration, Rule).for_bandits(*given[:2]) or given
+        elif "features" in model.changes and _can_keep_rows(*given[:2]):
+            given = RowLikelihood(given[0].regularization, given[0].kappa), *given[1:]
         return Parts(*map(with_defaults, given, (Estimator, ConfidenceSet, Rule)))
 
     def check(self, model: Model) -> None:
+        estimator, _, rule = self.parts(model)
+        if isinstance(model, BanditModel) and isinstance(rule, UtilityRule) and not estimator.reads_counts:
+            return
         super().check(model)
-        if "features" in model.changes and with_defaults(self.estimator, Estimator).reads_counts:
+        if "features" in model.changes and estimator.reads_counts:
             raise ValueError(
                 "this agent fits θ to counts of outcomes, so it would read old data with today's "
                 "features, and this environment's features, offsets or forbidden actions change; "
-                "use an online agent, such as logit_ucb or ucrl_mnl_ol"
+                "use an online agent, such as logit_ucb or ucrl_mnl_ol, or ucrl_mnl, which keeps rows"
             )
 
     def region(self, model: M, estimate: object) -> Region:
@@ -186,6 +196,11 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
         if isinstance(state, Solved):
             return region, state.solution
         return region, self.parts(model).rule.solve(key, model, region)
+
+
+def _can_keep_rows(estimator: object, confidence: object) -> bool:
+    reads = with_defaults(confidence, ConfidenceSet).reads
+    return type(estimator) is MaximumLikelihood and reads in ("gram", "hessian")
 
 
 def _estimate(state: object) -> Any:

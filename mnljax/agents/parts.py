@@ -60,6 +60,10 @@ class Estimator[M: Model, S](Part[M], Protocol):
         """[T], of its `information`."""
         return log_determinants(self.information(model, state))
 
+    def gain(self, model: M, state: S) -> Array:
+        """What a radius that grows with the data reads of them."""
+        return jnp.zeros(())
+
     def standard_errors(self, model: Any, state: S) -> Array:
         """Of its estimate, in the user's units."""
         return model.standard_errors(self.information(model, state))
@@ -120,6 +124,10 @@ class Rule[R: Region](Part[Any], Protocol):
     def resolve(self, model: FiniteModel, region: R, last: Solution | None) -> Solution:
         """`solve` for a rule that starts from its last answer, which the state then keeps."""
         raise TypeError(f"{type(self).__name__} needs a method solve or resolve")
+
+    def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any] | None:
+        """The three parts that stand for these in a bandit, if there are any."""
+        return None
 
     def certificate(
         self, model: FiniteModel, region: R, solution: Solution, policy: Array

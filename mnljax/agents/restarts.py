@@ -12,6 +12,7 @@ from mnljax.agents.base import Agent, as_agent
 from mnljax.agents.resumable import foreign_state
 from mnljax.agents.settings import Episode, recorded
 from mnljax.agents.wrappers import Wrapper
+from mnljax.kernels.rows import with_room_of
 from mnljax.models import Model, Trajectory
 from mnljax.models import trajectory as marks
 from mnljax.planning import Plan
@@ -51,7 +52,7 @@ class Restarting(Wrapper[Epoch]):
 
         def afresh(old: Epoch) -> Epoch:
             first = self.agent.begun(model) if old.in_run else self.agent.init(model)
-            return old.replace(state=first, age=jnp.int32(0))
+            return old.replace(state=with_room_of(first, old.state), age=jnp.int32(0))
 
         if not validation.is_traced(due := state.age >= self.every):
             return afresh(state) if due else state

@@ -23,6 +23,8 @@ from mnljax.agents.states import Stamp, Stamped
 from mnljax.backend.axes import choose
 from mnljax.backend.lanes import streamlined
 from mnljax.models import LogitModel, Model, Trajectory
+from mnljax.kernels.rows import stores, with_room, with_room_of
+from mnljax.models.coordinates import Coordinates
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
 from mnljax.pytree import Scalar
@@ -113,13 +115,18 @@ class Resumable[M: Model, S](Agent[M, S]):
     @takes_pieces
     def update(self, model: M, state: S, trajectory: Trajectory) -> S:
         trajectory = checked_for(self, model, trajectory, one=True)
-        return _advanced(self, model, self.checked_state(model, state), trajectory, True)
+        return _advanced(self, model, self._ready(model, state), trajectory, True)
 
     def observe(self, model: M, state: S, trajectory: Trajectory) -> S:
         if overrides(self, Resumable, "update"):
             return self.update(model, state, trajectory)
         trajectory = checked_for(self, model, trajectory, one=True)
-        return _advanced(self, model, self.checked_state(model, state), trajectory, False)
+        return _advanced(self, model, self._ready(model, state), trajectory, False)
+
+    def _ready(self, model: M, state: S) -> S:
+        """For one more episode."""
+        state = self.checked_state(model, state)
+        return state if is_traced(state) else with_room(state, 1)
 
     def refreshed(self, model: M, state: S) -> S:
         return _advanced(self, model, state, None, True)
@@ -150,8 +157,8 @@ class Resumable[M: Model, S](Agent[M, S]):
     def checked_state(self, model: M, state: S) -> S:
         return on_own(partial(self._checked, model), state)
 
-    def _checked(self, model: M, state: Any) -> S:
-        if not (self.reads_features and isinstance(model, LogitModel) and (stamp := _stamp(state))):
+    def _checked(self, model: Any, state: Any) -> S:
+        if not (self.reads_features and isinstance(model, Coordinates) and (stamp := _stamp(state))):
             return state
         _require_same_theta(model, stamp)
         if state.reads_counts:
@@ -229,6 +236,7 @@ class Resumable[M: Model, S](Agent[M, S]):
     def _require_form(self, model: M, state: S) -> None:
         self.check(model)
         wanted = jax.eval_shape(Resumable.init, self, self.laid_out(model, state))
+        wanted = jax.eval_shape(with_room_of, wanted, state) if stores(state) else wanted
         given, own = _bare(state), _bare(without_rewards(wanted))
         if len({jax.tree.structure(given), jax.tree.structure(own)}) > 1:
             raise foreign_state(state)

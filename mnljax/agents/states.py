@@ -40,7 +40,7 @@ class Stamp(Node):
 
     @classmethod
     def of(cls, model: LogitModel) -> Stamp:
-        digest = fingerprint((model.payoffs, model.successors, model.offsets, model.bound))
+        digest = fingerprint(model.plan_inputs())
         return jax.lax.stop_gradient(cls(model.basis, model.signature, digest))
 
     def same_probabilities(self, model: LogitModel) -> Array:

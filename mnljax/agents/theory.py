@@ -22,7 +22,7 @@ def sample_number(model: FiniteModel, episode: Episode) -> Array:
 
 def most_outcomes(model: FiniteModel) -> Array:
     """The paper's U, which padding does not change."""
-    return model.mask.sum(axis=0).max(axis=(0, 1)).astype(float)
+    return model.most_outcomes
 
 
 class OnlineStepSize(Formula[FiniteModel]):

@@ -110,6 +110,25 @@ def take(x: Array, index: Array, axis: int = 0) -> Array:
     )
 
 
+def first_largest(x: Array) -> tuple[Array, Array]:
+    """The largest of [n] values and its first index, which is n if a value is NaN."""
+    most, places = computed_once(largest(x)), positions(len(x)).astype(x.dtype)
+    first = -max_over(lambda i, own: jnp.where(own == most, -i, -len(x)), places, x)
+    return most, computed_once(jnp.where(jnp.isnan(most), len(x), first).astype(jnp.int32))
+
+
+def top(x: Array, count: int) -> tuple[Array, Array]:
+    """The `count` largest of [n] values, in order, and their indices."""
+    if not target().wide or count > LONGEST_UNROLLED:
+        return tuple(jax.lax.top_k(x, count))  # type: ignore[return-value]
+
+    def taken(rest: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        most, index = first_largest(rest)
+        return jnp.where(positions(len(x)) == index, -jnp.inf, rest), (most, index)
+
+    return jax.lax.scan(taken, x, length=count)[1]
+
+
 def replaced(table: Array, index: Array, new: Array) -> Array:
     """A [..., T, N] table with [..., T] new entries, one in each row at its [T] index."""
     if target().gpu:

@@ -15,6 +15,7 @@ from jax import lax
 from jax.extend import core
 from jax.extend.random import threefry_prng_impl
 
+from mnljax.backend.agreeing import at_least
 from mnljax.backend.entries import by_entries
 from mnljax.backend.fences import computed_once
 from mnljax.backend.fusion import worth_storing
@@ -136,6 +137,8 @@ class _Interpreter:
             return self._while(equation, inputs)
         if step.name == "cond" and self.final and not equation.params.get("branches_platforms"):
             return self._cond(equation, inputs)
+        if step.name == "at_least" and varies:
+            return [Lanes(at_least(inputs[0].array.max(axis=-1)))]
         if not varies:
             found = bind(equation, *(x.array for x in inputs))
         elif step.name == "random_bits" and _is_one_threefry_key(inputs[0]):

@@ -156,3 +156,12 @@ def _stored_products(matrix: Array, vectors: Array) -> list[Array]:
     product = partial(jnp.tensordot, axes=(1, 1), precision="highest")
     # The right factor gives the innermost axis: the runs if there are any, or else the pairs.
     return list(product(vectors, matrix).T if target().wide else product(matrix, vectors))
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """The rising eigenvalues of one symmetric matrix, and its eigenvectors as columns."""
+
+    def whole(matrix: Array) -> tuple[Array, Array]:
+        return tuple(jnp.linalg.eigh(matrix))
+
+    return jax.lax.platform_dependent(matrix, cpu=sequential_vmap(whole), default=whole)

@@ -13,7 +13,7 @@ from mnljax.conformance.expectation import expect
 from mnljax.conformance.invariance import check_rewritings
 from mnljax.envs import Env
 from mnljax.experiments import run_key, sweep
-from mnljax.models import FiniteModel, LogitModel
+from mnljax.models import BanditModel, FiniteModel, LogitModel
 from mnljax.planning import LinearPolicy, Plan
 from mnljax.simulation import optimal_value, rollout, run
 from mnljax.validation import ROUNDING
@@ -30,7 +30,8 @@ def _layout(tree: Any) -> Any:
 def _examples() -> list[Env]:
     """Dense features with a θ per stage; ragged blocks with one θ; then the other kinds."""
     dense = envs.random_mnl(jax.random.key(0), states=4, actions=3, outcomes=2, dim=2, horizon=5)
-    return [dense, envs.riverswim(3, 4), envs.sysadmin(2, 3), envs.laplacian(2, 4)]
+    arms = envs.logistic_bandit([[1, 0], [0.6, 0.8], [0, -1]], [1, 1])
+    return [dense, envs.riverswim(3, 4), envs.sysadmin(2, 3), envs.laplacian(2, 4), arms]
 
 
 def check_agent(
@@ -69,6 +70,10 @@ def _check_plan(plan: Plan, env: Env) -> None:
             (plan.policy >= 0).all(-1) & (abs(plan.policy.sum(-1) - 1) <= ROUNDING),
             "each row of plan.policy must be a distribution over the actions",
         )
+    elif isinstance(env.model, BanditModel):
+        shape = jax.eval_shape(env.model.any_choice, jax.random.key(0)).shape
+        expect(jnp.shape(plan.policy) == shape, f"plan.policy must be one choice, of shape {shape}")
+        expect(jnp.isfinite(env.dynamics().value(plan.policy)), "plan.policy is no possible choice")
     else:
         expect(jnp.isfinite(plan.q), "plan.q must be finite")
         shape = env.model.horizon, env.model.action_dim, env.model.state_dim
@@ -111,7 +116,7 @@ def _check_runs(agent: Agent, env: Env) -> None:
     unit = (
         env.model.payoffs.standard.span
         if isinstance(env.model, LogitModel)
-        else -optimal_value(envs.in_episode(env, keys[0], 1))
+        else abs(optimal_value(envs.in_episode(env, keys[0], 1)))
     )
     agree = np.isclose(together[0, 0], alone, rtol=1e-3, atol=1e-4 * unit)
     # Rounding can flip a near-tie in one run; mixing the runs of a batch spoils them all.

@@ -26,7 +26,8 @@ def check_env(env: Any) -> None:
     policy = env.checked_policy(_some_policy(env))
     keys = jax.random.split(jax.random.key(0), _ROLLOUTS)
     played = jax.vmap(lambda key: rollout(key, env, policy))(keys)
-    returns, value = np.asarray(played.rewards, float).sum(-1), float(policy_value(env, policy))
+    returns = np.asarray(played.rewards, float).reshape(_ROLLOUTS, -1).sum(-1)
+    value = float(policy_value(env, policy))
     span: Any = 0
     shift: Any = value
     if isinstance(env, FiniteEnv):
@@ -51,6 +52,8 @@ def _some_policy(env: Any) -> Any:
         shape = env.model.horizon, env.model.states, env.model.actions
         weights = np.random.default_rng(0).exponential(size=shape) * np.asarray(env.model.available)
         return weights / weights.sum(-1, keepdims=True)
+    if isinstance(env, envs.BanditEnv):
+        return env.model.any_choice(jax.random.key(0))
     return LinearPolicy(0.9 * env.dynamics().best.gains, env.model.noise_scale)
 
 

@@ -1,5 +1,8 @@
 """Environments: a model with its true parameter."""
 
+from mnljax.envs.bandit import BanditEnv
+from mnljax.envs.importers.bandits import assortment_bandit, logistic_bandit
+from mnljax.envs.instances.arms import bandit_suite, random_arms, random_items
 from mnljax.envs.drifting import changing, shown_start
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.envs.hidden_rewards import unknown_rewards
@@ -38,6 +41,12 @@ __all__ = [
     "Misspecified",
     "abrupt_switch",
     "assortment",
+    "BanditEnv",
+    "assortment_bandit",
+    "logistic_bandit",
+    "bandit_suite",
+    "random_arms",
+    "random_items",
     "blind_river",
     "changing",
     "decoy_chain",

@@ -11,6 +11,7 @@ from jax import Array
 
 from mnljax.backend.axes import positions, sample
 from mnljax.backend.freezing import Frozen, dependents, frozen
+from mnljax.envs.bandit import BanditEnv
 from mnljax.envs.importers import frames
 from mnljax.envs.importers.assembly import unwhitened
 from mnljax.envs.misspecification import truth_of
@@ -42,7 +43,7 @@ class Drifting(Changing):
 
     def mapped(self, wrap: Callable[[Env], Env]) -> Env:
         wrap(self.first)  # whose values can be checked
-        return _traced(lambda key, episode: wrap(self.in_episode(key, episode)))
+        return traced(lambda key, episode: wrap(self.in_episode(key, episode)))
 
 
 def changing(make: Make) -> Env:
@@ -66,17 +67,18 @@ def changing(make: Make) -> Env:
                 "make is traced, so it cannot branch on the episode, take a shape from it or give "
                 "it to NumPy; use jax.numpy, or mnljax.envs.switching for a few fixed environments"
             ) from None
+        env = env.stored_like(first.model) if isinstance(env, BanditEnv) else env
         return with_steady_bound(env, first.model) if is_traced(env.model.bound) else env
 
     if not isinstance(first.model, LogitModel):
-        return _traced(checked)
+        return traced(checked)
     own_features = []
 
     def noted(key: Array, episode: Array) -> Env:
         own_features.append(is_traced((env := checked(key, episode)).model.features))
         return frames.as_one_block(env) if own_features[0] else env
 
-    env = _traced(noted)
+    env = traced(noted)
     if not own_features[0]:
         return env
     models = [in_episode(env, _key(n), k).model for n, k in enumerate(_SAMPLED_EPISODES)]
@@ -105,14 +107,15 @@ def shown_start(env: Env) -> Env:
             is_leaf=lambda x: isinstance(x, LogitModel),
         )
 
-    return _traced(make)
+    return traced(make)
 
 
 def _key(number: int) -> Array:
     return jax.random.key(number, impl="threefry2x32")
 
 
-def _traced(make: Make) -> Env:
+def traced(make: Make) -> Env:
+    """`changing`, for environments that are all stored in the same coordinates."""
     arguments = _key(0), jnp.int32(1)
 
     def folded(key: Array, episode: Array) -> Env:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from mnljax import validation
+from mnljax.envs.bandit import BanditEnv
 from mnljax.envs.importers import frames
 from mnljax.envs.protocols import Env
 from mnljax.envs.varying import (
@@ -31,7 +32,7 @@ _SIZES = (
     "horizon",
     "state_dim",
     "action_dim",
-    "outcomes",
+    "outcomes", "size", "shelf",
     "dim",
     "shared",
 )
@@ -77,6 +78,8 @@ def switching(envs: Sequence[Env], at: Sequence[int] | Array) -> Env:
     times = _checked_times(at, len(listed))
     if isinstance(listed[0].model, LogitModel):
         listed = _in_one_frame(list(map(partial(_with_every_table, listed), listed)))
+    if isinstance(listed[0], BanditEnv):
+        listed = [env.stored_like(listed[0].model) for env in listed]
     listed = [with_steady_bound(env, listed[0].model) for env in listed]
 
     columns = _columns(listed)

@@ -12,7 +12,7 @@ from mnljax import validation
 from mnljax.backend.freezing import dependents
 from mnljax.envs.misspecification import truth_of
 from mnljax.envs.protocols import Env
-from mnljax.models import LogitModel
+from mnljax.models import BanditModel, LogitModel
 from mnljax.pytree import Node
 
 
@@ -121,7 +121,7 @@ def filled(tree: Any, numbers: Sequence[int], new: Sequence[Any]) -> Any:
 
 def common_fields(first: Any, varying: tuple[int, ...], in_time: Container[int]) -> dict[str, Any]:
     """Those of a `Changing`. Of the `varying` leaves, some differ `in_time` and others by run."""
-    if isinstance(first.model, LogitModel):
+    if isinstance(first.model, LogitModel | BanditModel):
         first = first.replace(model=first.model.replace(changes=_changes(first, in_time)))
     program = jax.make_jaxpr(lambda env: env.dynamics())(first)
     return {"first": first, "varying": varying, "solved": dependents(program, varying)}
@@ -131,6 +131,8 @@ def _changes(env: Any, varying: Container[int]) -> tuple[str, ...]:
     leaves, structure = jax.tree.flatten(env)
     flags = jax.tree.unflatten(structure, [number in varying for number in range(len(leaves))])
     told, truth = flags.model, truth_of(flags)
+    if isinstance(told, BanditModel):
+        return _flagged({"features": told.items, "rewards": told.prices, "truth": flags.theta})
     if any(jax.tree.leaves(told.unknown_rewards)):
         raise ValueError(
             "the noise, range and features of unknown rewards must be the same in every episode"
@@ -144,6 +146,10 @@ def _changes(env: Any, varying: Container[int]) -> tuple[str, ...]:
         "start": told.initial,
         "truth": (hidden, told.unknown_rewards and truth.model.payoffs),
     }
+    return _flagged(parts)
+
+
+def _flagged(parts: dict[str, Any]) -> tuple[str, ...]:
     return tuple(name for name, own in parts.items() if any(jax.tree.leaves(own)))
 
 

@@ -17,13 +17,13 @@ from mnljax.experiments.own_modules import OwnModules
 # These take functions or environments, which a file cannot hold, or return no environment.
 _PYTHON_ONLY = (
     *("on_grid", "flattened", "from_prior", "misspecified", "with_features"),
-    *("model_from_arrays", "shelves", "truth_of", "in_episode", "takes_pieces"),
+    *("model_from_arrays", "shelves", "truth_of", "in_episode", "takes_pieces", "with_room"),
 )
 
 # Parameters for which a list is the value, and not a sweep axis.
 ARRAYS = {
     *("features", "successors", "rewards", "theta", "mask", "offsets", "outcome_rewards"),
-    *("reward_range", "envs"),
+    *("reward_range", "items", "envs"),
     *("transitions", "parents", "local_actions", "arms", "psi", "phi", "matrices", "base"),
     *(
         "A",
@@ -47,7 +47,9 @@ def _factories(package: Any) -> dict[str, Callable]:
 
 ENVS, NAMED_AGENTS = _factories(envs), _factories(agents)
 # Without the wrappers, which need another agent.
-AGENTS = {name: x for name, x in NAMED_AGENTS.items() if "agent" not in x.__annotations__}
+PLAIN_AGENTS = {name: x for name, x in NAMED_AGENTS.items() if "agent" not in x.__annotations__}
+BANDIT_AGENTS = {name: x for name, x in PLAIN_AGENTS.items() if x.__module__.endswith("bandits")}
+AGENTS = {name: x for name, x in PLAIN_AGENTS.items() if name not in BANDIT_AGENTS}  # for MDPs
 
 
 def _bare(name: str) -> str:

@@ -25,6 +25,7 @@ from mnljax.experiments.layout import Form, Tile
 from mnljax.experiments.ownership import Ledger
 from mnljax.experiments.recording import Sums
 from mnljax.experiments.request import Request
+from mnljax.kernels.rows import with_room_of
 
 FOLDER = "mnljax-checkpoints"
 FORMAT_VERSION = 2
@@ -67,7 +68,7 @@ class Saved(NamedTuple):
             raise storage.DamagedError(f"another process has finished {self.path} meanwhile")
         filled = lanes.take(np.arange(width), mode="clip")
         state = jax.tree.map(lambda leaf: leaf[..., filled], storage.unflatten(arrays, like))
-        return _sums(arrays, ends, lanes), state
+        return _sums(arrays, ends, lanes), with_room_of(state, like)
 
 
 def _sums(arrays: dict[str, np.ndarray], ends: np.ndarray, lanes: np.ndarray) -> Sums:

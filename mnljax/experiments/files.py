@@ -12,7 +12,7 @@ from jax import Array
 
 from mnljax import memory, validation
 from mnljax.agents.base import as_agent
-from mnljax.envs import Env, changing, from_prior, shown_start, switching, unknown_rewards
+from mnljax.envs import Env, assortment_bandit, logistic_bandit, changing, from_prior, shown_start, switching, unknown_rewards
 from mnljax.experiments import catalogue
 from mnljax.experiments.archives import read_arrays
 from mnljax.experiments.experiment import Experiment
@@ -26,6 +26,10 @@ _PASSED_ON = "seeds", "episodes", "diagnostics", "batch_size", "digits", "title"
 _TOP_LEVEL = *_PASSED_ON, "key", "precision", "env", "envs", "agents"
 _DRAW_KEYS = "instances", "prior"
 _ENV_KEYS = "name", "file", *_DRAW_KEYS
+# Parameters that may name a function of the user's.
+_FUNCTIONS: dict[Callable, tuple[str, ...]] = {
+    changing: ("make",), logistic_bandit: ("arms",), assortment_bandit: ("items", "prices")
+}
 _WRAPPERS = unknown_rewards, shown_start
 # An .npz file needs no `name` if it holds one of these arrays.
 _IMPORTERS = {
@@ -130,7 +134,7 @@ def _agents(document: _File, place: Place) -> dict[str, Any]:
 
     def build(**options: Any) -> Any:
         if wraps:  # the options that are not the wrapper's are for the agent that it names
-            inner = document.finder.find("agent", str(options["agent"]), catalogue.AGENTS)
+            inner = document.finder.find("agent", str(options["agent"]), catalogue.PLAIN_AGENTS)
             _require_known(document, place, ("name", *own, *catalogue.parameters(inner)), inner)
             passed_on = {name: options.pop(name) for name in list(options) if name not in own}
             options["agent"] = _call(inner, passed_on)
@@ -185,8 +189,9 @@ def _recipe(
             raise ValueError(f"file {file} has an {catalogue.unknown('array', name, accepted)}")
     for name in sorted(stored.keys() & options.keys()):
         raise ValueError(f"{name} is also in {file}; give it once")
-    if factory is changing and isinstance(options.get("make"), str):
-        options["make"] = document.finder.find("function", options["make"], {})
+    for name in _FUNCTIONS.get(factory, ()):
+        if isinstance(options.get(name), str) and ":" in options[name]:
+            options[name] = document.finder.find("function", options[name], {})
     wrapped = "envs" if factory is switching else "env" if factory in _WRAPPERS else None
     given = options.pop(wrapped, None) if wrapped else None
     if wrapped == "envs" and not isinstance(given, tuple):
@@ -292,6 +297,8 @@ def _options(document: _File, place: Place, but: Collection[str]) -> dict[str, A
 
     table = document[place]
     arrays = catalogue.ARRAYS | ({"at"} if "envs" in table else set())
+    if "theta" not in table and "file" not in table:  # a generator's are counts
+        arrays -= {"arms", "items"}
 
     def read(name: str, value: Any) -> Any:
         if isinstance(value, dict) and list(value) == ["each"] and isinstance(value["each"], list):

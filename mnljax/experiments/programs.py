@@ -16,6 +16,7 @@ from mnljax.backend.devices import SET_UP_OPTIONS, sweep_options
 from mnljax.experiments import labels, tiles
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.layout import Form
+from mnljax.kernels.rows import stores
 from mnljax.precision import rounded_from_float64
 
 Options = tuple[tuple[str, Any], ...]  # for the compiler
@@ -90,13 +91,14 @@ class TilePrograms(NamedTuple):
     prepare: Program
     begin: Program
     advance: Program
+    digest: str  # the same for any length of run
 
-    @property
-    def digest(self) -> str:
-        if any(one.digest.startswith(identity.UNKNOWABLE) for one in self):
-            return identity.UNKNOWABLE + identity.digest(*(one.digest for one in self))
-        recorded = sorted(self.advance.returns[1])
-        return identity.digest(*((one.digest, one.options) for one in self), recorded)
+
+def _digest(*programs: Program) -> str:
+    if any(one.digest.startswith(identity.UNKNOWABLE) for one in programs):
+        return identity.UNKNOWABLE + identity.digest(*(one.digest for one in programs))
+    recorded = sorted(programs[-1].returns[1])
+    return identity.digest(*((one.digest, one.options) for one in programs), recorded)
 
 
 class Programs:
@@ -125,14 +127,23 @@ class Programs:
         widths = (form.width if number in form.varying else 1 for number in range(len(leaves)))
         agent = jax.tree.unflatten(structure, map(_abstract, leaves, widths))
         key, asked, dynamics = self.experiment.key, self.experiment.asked, prepare.returns
-        begin = self._trace(kind, tiles.begin, key, lanes, lanes, dynamics, agent)
-        keys, state = begin.returns
-        arguments = asked, form.gpu, keys, dynamics, agent, state, 0, 0
+        inputs = key, lanes, lanes, dynamics, agent
         options = tuple(sweep_options(form.width * stage_size).items())
-        advance = self._trace(kind, tiles.advance, *arguments, static=(0, 1), options=options)
+
+        def advance_from(begin: Program) -> Program:
+            arguments = asked, form.gpu, begin.returns[0], dynamics, agent, begin.returns[1], 0, 0
+            return self._trace(kind, tiles.advance, *arguments, static=(0, 1), options=options)
+
+        advance = advance_from(begin := self._trace(kind, tiles.begin, *inputs))
         for name in advance.returns[1]:
             labels.require_name("the diagnostic", name)
-        return self._traced.setdefault((kind, shape, form), TilePrograms(prepare, begin, advance))
+        digest = _digest(prepare, begin, advance)
+        if stores(begin.returns):  # their size changes no result
+            room = 1 << (self.experiment.episodes - 1).bit_length()
+            begin = self._trace(kind, tiles.begin_with_room, room, *inputs, static=(0,))
+            advance = advance_from(begin)
+        programs = TilePrograms(prepare, begin, advance, digest)
+        return self._traced.setdefault((kind, shape, form), programs)
 
     def of_facts(self, shape: int) -> Program:
         return self._in_float64(shape, tiles.facts, _facts, self.experiment.of_shape[shape])

@@ -14,6 +14,7 @@ from mnljax.experiments import layout
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.jobs import Job
 from mnljax.experiments.reuse import Judge, Source
+from mnljax.kernels.rows import stores
 from mnljax.pytree import size_of
 from mnljax.tiling import tile_bytes
 
@@ -52,7 +53,8 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
             tile.form.width,
             bool(experiment.asked),
         )
-        for tile in {job.programs: job.tile for job in todo}.values()
+        + 3 * size_of(stores(programs.advance.returns))
+        for programs, tile in {job.programs: job.tile for job in todo}.items()
     )
     need, left = max(needs, default=1), devices.device_bytes(threads[0])
     fix = "use a smaller problem or batch_size, or more memory"

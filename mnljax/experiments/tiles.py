@@ -17,6 +17,7 @@ from mnljax.backend.lanes import over_last_axis, side_by_side
 from mnljax.diagnostics import Wanted
 from mnljax.envs import Dynamics, Env, in_episode
 from mnljax.experiments.recording import Sums, Thinning
+from mnljax.kernels.rows import with_room
 from mnljax.models import Model
 from mnljax.pytree import is_key
 from mnljax.simulation import play_episodes
@@ -72,6 +73,12 @@ def begin(
     # The cast drops weak types, with which `advance` would compile again for its second call.
     found = over_last_axis(first)(instances, seeds, dynamics, agent)
     return jax.tree.map(lambda x: x.astype(x.dtype), found)
+
+
+def begin_with_room(episodes: int, *arguments: Any) -> tuple[Array, Any]:
+    """`begin`, for an agent that keeps every episode."""
+    keys, state = begin(*arguments)
+    return keys, with_room(state, episodes)
 
 
 def advance(

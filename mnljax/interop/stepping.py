@@ -10,6 +10,7 @@ from jax import Array
 
 from mnljax.envs import Env, FiniteDynamics, dynamics_of, truth_of
 from mnljax.envs.varying import fixed
+from mnljax.models import BanditModel
 from mnljax.models.unknown_rewards import UnknownRewards
 from mnljax.pytree import Node
 from mnljax.validation import is_traced
@@ -25,6 +26,8 @@ class Stepper(Node):
     def of(cls, env: Env) -> Stepper:
         if not isinstance(env, Env):
             raise ValueError(f"env is a {type(env).__name__}; pass an environment of mnljax.envs")
+        if isinstance(env.model, BanditModel):
+            raise ValueError("a bandit has no states to export; play it with mnljax.rollout")
         dynamics = dynamics_of(truth_of(fixed(env)))
         finite = isinstance(dynamics, FiniteDynamics) and not is_traced(dynamics)
         forbids = finite and bool(np.isinf(dynamics.model.payoffs.own).any())

@@ -56,11 +56,8 @@ def likelihood_ellipsoid(
 
     whitened = whiten(per_pair(whitener, data.block), data.features)
     variances = squared_norm([x - dot(p, x) for x in whitened])
-    shrinkage = 2.0 ** (1 - 2 ** positions(_SHRINKAGES, centre.ndim - 1))
-    spread = _smoothing_cost(data, centre, log_p, variances[:, None] * shrinkage)
-    trace = ridge * inner(whitener, whitener, 2)
-    entropy = size * (1 + jnp.log(ridge * shrinkage)) + 2 * log_determinant(whitener)
-    complexity = (spread + (shrinkage * trace - entropy) / 2).min(axis=0)
+    spread = data.summed(data.visits[None], smoothing_costs(log_p, variances)[None], centre)
+    complexity = least_complexity(spread, whitener, ridge)
 
     pull = matvec(whitener, data.gradient(centre, p) + 2 * lift * centre)
     off_centre = dot(pull, pull)
@@ -86,14 +83,24 @@ def _logit_rounding(data: Counts, centre: Array, p: Array) -> Array:
     return 4 * jnp.finfo(p.dtype).eps * (sizes + dot(p, sizes))
 
 
-def _smoothing_cost(data: Counts, centre: Array, log_p: Array, variances: Array) -> Array:
-    """[n, G, T], at most what noise in θ adds to the loss, from [U, n, T, N] logit variances."""
+def _shrinkages(batch_rank: int) -> Array:
+    return 2.0 ** (1 - 2 ** positions(_SHRINKAGES, batch_rank))
+
+
+def smoothing_costs(log_p: Array, variances: Array) -> Array:
+    """[n, ...], at most what each size of noise in θ adds to a row's loss, from [U, ...] tables."""
+    variances = variances[:, None] * _shrinkages(variances.ndim - 1)
 
     def excess(log_p: Array, variance: Array) -> Array:
         return jnp.exp(log_p + variance / 2) * -jnp.expm1(-variance / 2)
 
     # log(1 + x) ≤ v/2 for the largest variance v, which also holds where x overflows.
-    each = jnp.minimum(
-        jnp.log1p(sum_over(excess, log_p[:, None], variances)), largest(variances) / 2
-    )
-    return data.summed(data.visits[None], each[None], centre)
+    each = jnp.log1p(sum_over(excess, log_p[:, None], variances))
+    return jnp.minimum(each, largest(variances) / 2)
+
+
+def least_complexity(spread: Array, whitener: Array, ridge: Array) -> Array:
+    """The best c_τ, from the summed `smoothing_costs`: −log Z is at most F(θ̂) plus this."""
+    shrinkage, trace = _shrinkages(spread.ndim - 1), ridge * inner(whitener, whitener, 2)
+    entropy = len(whitener) * (1 + jnp.log(ridge * shrinkage)) + 2 * log_determinant(whitener)
+    return (spread + (shrinkage * trace - entropy) / 2).min(axis=0)

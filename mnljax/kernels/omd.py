@@ -148,6 +148,11 @@ def online_newton_step(
 
 def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, ball: Ball) -> Iterate:
     """Eq. 8: minimise η·ℓ(θ) + ½‖θ − θ_k‖²_𝓗 over the ball, by projected Newton steps."""
+    theta = implicit_point(iterate, seen, step_size, ball)
+    return accumulate(iterate._replace(theta=theta), seen, seen.hessian(theta))
+
+
+def implicit_point(iterate: Iterate, seen: Observation, step_size: Array, ball: Ball) -> Array:
     blocks = iterate.theta.shape[1]
 
     def improve(theta: Array) -> tuple[Array, Array]:
@@ -157,8 +162,7 @@ def implicit_step(iterate: Iterate, seen: Observation, step_size: Array, ball: B
         step = ball.nearest(theta - solved(metric, gradient), metric) - theta
         return step, likelihood.logit_spread(take(step, seen.block, 1), seen.features, seen.offsets)
 
-    theta, _ = damped_newton(improve, iterate.theta)
-    return accumulate(iterate._replace(theta=theta), seen, seen.hessian(theta))
+    return damped_newton(improve, iterate.theta)[0]
 
 
 @jax.jit

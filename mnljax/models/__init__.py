@@ -1,6 +1,7 @@
 """What a learner may know about an MDP. No true parameter lives here."""
 
 from mnljax.models import family as family
+from mnljax.models.bandit import BanditModel
 from mnljax.models.factored import FactoredModel
 from mnljax.models.finite import FiniteModel
 from mnljax.models.kinds import Model
@@ -11,6 +12,7 @@ from mnljax.models.trajectory import Trajectory
 from mnljax.models.transitions import Transitions
 
 __all__ = [
+    "BanditModel",
     "FactoredModel",
     "FiniteModel",
     "LinearGaussianModel",

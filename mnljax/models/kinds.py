@@ -1,9 +1,10 @@
 """The kinds of model. They have the same methods wherever their callers do not care which it is."""
 
+from mnljax.models.bandit import BanditModel
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
 
-Model = LogitModel | LinearGaussianModel
+Model = LogitModel | LinearGaussianModel | BanditModel
 
 
 def require_model(model: object) -> None:

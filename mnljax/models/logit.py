@@ -134,6 +134,15 @@ class LogitModel(Transitions):
         by_outcome = self.payoffs.by_outcome
         return None if by_outcome is None else by_outcome / self.reward_scale
 
+    @property
+    def most_outcomes(self) -> Array:
+        """The papers' U, which padding does not change."""
+        return self.mask.sum(axis=0).max(axis=(0, 1)).astype(float)
+
+    def plan_inputs(self) -> Any:
+        """All that a stored plan depends on, beside the features."""
+        return self.payoffs, self.successors, self.offsets, self.bound
+
     def facts(self) -> dict[str, Any]:
         """What a sweep records about the instance."""
         names = "states", "actions", "outcomes", "dim", "horizon", "feature_scale", "reward_scale"

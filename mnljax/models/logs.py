@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from mnljax import validation
+from mnljax.models.bandit import BanditModel
+from mnljax.models.rounds import checked_rounds
 from mnljax.models.columns import Rows, numbers, read_log
 from mnljax.models.kinds import Model, require_model
 from mnljax.models.trajectory import Trajectory
@@ -32,6 +34,8 @@ def logged(
     may have one more step in place of `next_states`. A linear system's states and actions have a
     last axis of coordinates. Bad values are refused with their row, counted from 0.
 
+    For a bandit, `states` is None or each round's [n, N, d] items (docs/bandits.md).
+
     Args:
         outcomes: the index of the outcome that occurred, if `next_states` do not tell.
         rewards: needed if they are unknown, or to tell apart outcomes that lead to one state.
@@ -41,6 +45,10 @@ def logged(
             they are shuffled, with a fixed seed: an online estimator is misled by sorted rows.
     """
     require_model(model)
+    if isinstance(model, BanditModel):
+        rounds = checked_rounds(model, Trajectory(states, actions, outcomes, rewards), one=False)
+        order = np.random.default_rng(0).permutation(len(rounds.actions))
+        return rounds if validation.flag("ordered", ordered) else jax.tree.map(lambda x: x[order], rounds)
     columns = Rows(stages, states, actions, outcomes, next_states, rewards)
     with jax.ensure_compile_time_eval():
         log = read_log(model, columns)
@@ -58,6 +66,8 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
         raise ValueError(
             f"got a {type(episodes).__name__}; pass a mnljax.Trajectory, as from rollout or logged"
         )
+    if isinstance(model, BanditModel):
+        return checked_rounds(model, episodes, one)
     if validation.is_traced(episodes, [vars(model).get(name) for name in _READ]):
         if episodes.outcomes is None:
             raise ValueError("a traced trajectory or model needs outcomes; call logged beforehand")
@@ -79,7 +89,7 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
     return jax.tree.map(lambda column: column[0], whole) if one else whole
 
 
-def _episodes(model: Model, rows: Rows, kept: np.ndarray | None = None) -> Trajectory:
+def _episodes(model: Any, rows: Rows, kept: np.ndarray | None = None) -> Trajectory:
     """The k-th row of each stage goes to episode k, or else to the [K, L] steps that are `kept`."""
     if kept is None:
         sizes = np.bincount(rows.stages, minlength=model.horizon)

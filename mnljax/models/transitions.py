@@ -15,6 +15,7 @@ from mnljax.kernels.likelihood import mean_feature, outer_sum, softmax
 from mnljax.kernels.linalg import identity, sandwich
 from mnljax.kernels.projection import Ball
 from mnljax.models.basis import Basis
+from mnljax.models.coordinates import Coordinates
 from mnljax.pytree import Node
 from mnljax.validation import array_module
 
@@ -34,7 +35,7 @@ class Family(Node):
     largest_variance: Array  # β: no Hessian of Z exceeds β·G
 
 
-class Transitions(Node):
+class Transitions(Node, Coordinates):
     """How each pair's outcomes depend on θ. It is the base of `LogitModel`.
 
     Tables end in [T, N]. T is H, or 1 where the stages agree, and N = S·A counts the pairs, at
@@ -59,9 +60,6 @@ class Transitions(Node):
     family: Family | None  # None stands for one-hot ψ: 𝔸 = I, G = Σφφᵀ and β = ½
     shared: bool = struct.field(pytree_node=False)  # whether all stages have one parameter
 
-    @property
-    def dim(self) -> int:
-        return self.basis.dim
 
     @property
     def outcomes(self) -> int:
@@ -72,18 +70,7 @@ class Transitions(Node):
         """[U, T, N], true for the outcomes that exist."""
         return self.offsets > -jnp.inf
 
-    @property
-    def ball(self) -> Ball:
-        """The user's ‖θ‖ ≤ B, for a stored θ."""
-        unit = jax.lax.stop_gradient(self.feature_scale)
-        lengths = jnp.expand_dims(self.basis.lengths * unit, 2)
-        return Ball(self.bound * (unit / self.feature_scale), lengths)
 
-    @property
-    def user_metric(self) -> Array:
-        """[b, b, G], the user's identity matrix in stored coordinates."""
-        lengths = self.basis.lengths
-        return identity(len(lengths), lengths.ndim - 1) * lengths**2
 
     @property
     def gram(self) -> Array:
@@ -102,20 +89,8 @@ class Transitions(Node):
         """Their α."""
         return jnp.zeros(())
 
-    def pack(self, theta: Any) -> Array:
-        """θ as the user writes it, [d] or [H, d], in stored form."""
-        return self.basis.pack(array_module(theta).atleast_2d(theta))
 
-    def unpack(self, theta: Array, lost: Array | None = None) -> Array:
-        """A stored θ in the user's order and units: [d] if stages share it, else [H, d]."""
-        stages = self.basis.unpack(theta, lost)
-        return stages[0] if self.shared else stages
 
-    def standard_errors(self, precision: Array) -> Array:
-        """Of θ in the user's order and units, from the [b, b, G, T] precision of a stored θ."""
-        root = matmul(inverse_cholesky(precision), transposed(self.basis.axes)[..., None])
-        stages = self.basis.in_order(jnp.sqrt(total(root**2))).T
-        return stages[0] if self.shared else stages
 
     def as_one_block(self) -> Self:
         """The same model with dense features."""

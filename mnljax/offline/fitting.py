@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.models import LinearGaussianModel, LogitModel, Model, Trajectory
+from mnljax.models import BanditModel, LinearGaussianModel, LogitModel, Model, Trajectory
 from mnljax.models.logs import checked_episodes
 from mnljax.models.transitions import cell
 from mnljax.offline.conditional_logit import Blocks, fit_blocks
@@ -53,10 +53,13 @@ def fit(model: Model, episodes: Trajectory, *, regularization: Any = 0) -> Fit:
         raise ValueError("fit does not run under jit, vmap or grad; use replay there")
     ridge = validation.number("regularization", regularization, zero=True)
     episodes = checked_episodes(model, episodes)
-    shape = np.shape(episodes.actions)[:2]
+    shape = np.shape(episodes.actions)[: 1 if isinstance(model, BanditModel) else 2]
     observed = np.ones(shape, bool) if episodes.observed is None else np.asarray(episodes.observed)
     if isinstance(model, LinearGaussianModel):
         blocks = _linear_system(model, episodes, observed, ridge)
+        coordinates, shared = np.arange(model.dim)[None], True
+    elif isinstance(model, BanditModel):
+        blocks = _bandit(model, episodes, ridge)
         coordinates, shared = np.arange(model.dim)[None], True
     else:
         blocks = _conditional_logit(model, np.asarray(tally(model, episodes)), ridge)
@@ -103,6 +106,15 @@ def _conditional_logit(model: LogitModel, counts: np.ndarray, ridge: float) -> B
     block = visited(model.block) + blocks * (stages % owners)
     basis = jax.tree.map(lambda x: np.asarray(x, float), model.basis)
     return fit_blocks(cells, block, np.tile(np.moveaxis(basis.axes, -1, 0), (owners, 1, 1)), ridge)
+
+
+def _bandit(model: BanditModel, rounds: Any, ridge: float) -> Blocks:
+    _, _, offsets, outcomes = jax.vmap(model.observe)(rounds)
+    basis = jax.tree.map(lambda x: np.asarray(x, float), model.basis)
+    features = np.pad(np.asarray(rounds.shown, float) @ basis.axes[..., 0], ((0, 0), (1, 0), (0, 0)))
+    counts = 1.0 * (np.asarray(outcomes) == np.arange(model.outcomes))
+    cells = Choices(features, np.asarray(offsets[..., 0], float), counts)
+    return fit_blocks(cells, np.zeros(len(counts), int), np.moveaxis(basis.axes, -1, 0), ridge)
 
 
 def _linear_system(

@@ -9,7 +9,8 @@ from mnljax.agents.base import Agent, as_agent, checked_for
 from mnljax.agents.states import after_replay
 from mnljax.agents.wrappers import Wrapper
 from mnljax.backend.loops import lean_scan
-from mnljax.models import FiniteModel, Model, Trajectory
+from mnljax.kernels.rows import with_room
+from mnljax.models import BanditModel, FiniteModel, Model, Trajectory
 from mnljax.models.kinds import require_model
 from mnljax.pytree import Node
 
@@ -29,9 +30,9 @@ def replay(agent: Agent, model: Model, episodes: Trajectory, *, state: Any = Non
     """
     agent = as_agent("agent", agent)
     episodes = _checked(agent, model, episodes)
-    return _replay(
-        agent, model, episodes, None if state is None else agent.checked_state(model, state)
-    )
+    if state is not None:
+        state = with_room(agent.checked_state(model, state), len(episodes.actions))
+    return _replay(agent, model, episodes, state)
 
 
 def _checked(agent: Agent, model: Model, episodes: Trajectory) -> Trajectory:
@@ -44,11 +45,11 @@ def _checked(agent: Agent, model: Model, episodes: Trajectory) -> Trajectory:
 def _replay(agent: Agent, model: Model, episodes: Trajectory, state: Any) -> Replay:
     def step(state: Any, episode: Trajectory) -> tuple[Any, Array | None]:
         theta, loss = agent.stored_estimate(model, state), None
-        if theta is not None and isinstance(model, FiniteModel):
+        if theta is not None and isinstance(model, FiniteModel | BanditModel):
             loss = episode.where_observed(model.observe(episode).loss(theta)).sum()
         return agent.update(model, state, episode), loss
 
-    first = agent.begun(model) if state is None else agent.entered(model, state)
+    first = with_room(agent.begun(model), len(episodes.actions)) if state is None else agent.entered(model, state)
     state, losses = lean_scan(step, first, episodes)
     return Replay(agent.left(model, after_replay(agent.settled(model, state), first)), losses)
 

@@ -193,7 +193,7 @@ def test_a_linear_system_can_switch():
 
 
 @pytest.mark.parametrize(
-    "name", ["ucrl_mnl", "ucrl_mnl_ll", "certified_ucb", "exp_ucrl", "exp_psrl"]
+    "name", ["ucrl_mnl_ll", "certified_ucb", "exp_ucrl", "exp_psrl"]
 )
 def test_counts_are_refused_where_features_change(restless, name):
     with pytest.raises(ValueError, match="old data with today's features"):

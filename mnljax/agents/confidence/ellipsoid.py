@@ -66,7 +66,8 @@ class _EllipsoidSet(WithRadius[FiniteModel, EllipsoidRegion]):
 
     def region(self, model: FiniteModel, estimator: Any, state: Any) -> EllipsoidRegion:
         metric = getattr(estimator, self.reads)(model, state)
-        radius, prior = self.size(model, state), getattr(state, "prior", None)
+        radius = self.size(model, state, lambda: estimator.gain(model, state))
+        prior = getattr(state, "prior", None)
         tuned = jnp.asarray(self.standard_units)
         return EllipsoidRegion(state.theta, metric, radius, state.episodes + 1, prior, tuned)
 

@@ -112,7 +112,7 @@ class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
         self, model: FiniteModel, state: OnlineEstimate, seen: Observation
     ) -> OnlineEstimate:
         """The state after an episode's H transitions."""
-        if not model.shared:
+        if not model.shared or model.horizon == 1:
             iterate = self.step(model, state.iterate, seen)
             return state.replace(iterate=iterate, episodes=state.episodes + 1)
 

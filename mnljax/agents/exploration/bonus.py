@@ -1,12 +1,13 @@
 """Rules that add a closed-form bonus to the plan of the estimate."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
+from mnljax.agents.exploration.utilities import EstimatedUtilities
 from mnljax.agents.parts import Region, Rule
 from mnljax.backend.axes import dot
 from mnljax.backend.lanes import over_last_axis
@@ -20,6 +21,9 @@ class Greedy(Node, Rule[Region]):
     """Plan as if the estimate were true."""
 
     reward_manner: ClassVar = "mean"
+
+    def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
+        return estimator, confidence, EstimatedUtilities()
 
     def solve(self, key: Array, model: FiniteModel, region: Region) -> planning.Solution:
         return planning.solve(model, model.probabilities(region.theta))

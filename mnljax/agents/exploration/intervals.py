@@ -1,12 +1,15 @@
 """The rule of `certified_ucb`, and its bound on regret."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.intervals import IntervalConfidence, IntervalRegion
+from mnljax.agents.confidence.sublevel import MixturePrior, MixtureSet
+from mnljax.agents.estimators.rows import RowLikelihood
+from mnljax.agents.exploration.utilities import CertifiedUtilities
 from mnljax.agents.parts import Rule
 from mnljax.backend.axes import dot, largest
 from mnljax.kernels.intervals import Intervals
@@ -18,6 +21,9 @@ class IntervalOptimism(Node, Rule[IntervalRegion]):
     """Q = r + the largest mean of the next values that the intervals allow."""
 
     fits: ClassVar = (IntervalConfidence,)
+
+    def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
+        return RowLikelihood(MixturePrior()), MixtureSet(estimator.delta), CertifiedUtilities()
 
     def solve(self, key: Array, model: FiniteModel, region: IntervalRegion) -> planning.Solution:
         return model.solve(Intervals.best, region.intervals.widened(), relative=True)

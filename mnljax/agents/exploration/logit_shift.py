@@ -1,7 +1,7 @@
 """The rule of `logit_ucb`. It does not depend on the units of rewards or features."""
 
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, Pair
+from mnljax.agents.exploration.utilities import GrowingBonus
 from mnljax.agents.parts import Rule
 from mnljax.agents.settings import Episode, recorded
 from mnljax.backend.axes import choose, dot, extremes, largest, take, total
@@ -43,6 +44,9 @@ class LogitShift(Node, Rule[EllipsoidRegion]):
     growth: Scalar
 
     fits: ClassVar = (Ellipsoid,)
+
+    def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
+        return estimator, confidence, GrowingBonus(self.growth)
 
     def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:
         return recorded(model, episode, radius_growth=self.growth)

@@ -29,6 +29,14 @@ TUNED: dict[str, dict[str, float]] = {
     "exp_ucrl": {"radius": 2.0, "regularization": 0.2, "warm_up": 3.0},
     "exp_psrl": {"regularization": 0.18, "warm_up": 3.0},
     "greedy": {},
+    # By `python -m benchmarks.bandits tune`.
+    "ofuglb": {"radius": 1.0},
+    "ofuglb_e": {"radius": 1.0, "regularization": 1.0},
+    "ecolog": {"radius": 1.0, "regularization": 1.0},
+    "glb_omd": {"radius": 1.0, "regularization": 1.0},
+    "ofu_mnl_plus": {"radius": 1.0, "regularization": 1.0},
+    "ucb_mnl": {"radius": 1.0, "regularization": 1.0},
+    "ts_mnl": {"radius": 1.0, "regularization": 1.0},
 }
 
 

@@ -1,0 +1,88 @@
+"""The largest x·θ on {θ: ‖θ‖ ≤ radius, L(θ) ≤ level}, for a logistic loss L: a convex problem.
+
+Vectors are [d, A], one for each of A directions x that are solved side by side.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mnljax.backend.axes import dot, total
+from mnljax.backend.matrices import inverse_cholesky, matvec, transposed
+from mnljax.kernels.linalg import ROUNDING_ULPS, diagonal, identity
+
+_RANGE, _HALVINGS = 32.0, 18  # of the logarithm of the ball's weight
+_FULL_STEPS, _MOST_STEPS = 6, 40
+_SETTLED_LOGIT, _SETTLED_NATS = 0.1, 1e-3  # a last step changes logits and L by less
+
+
+class Sublevel(NamedTuple):
+    moments: Callable[[Array], tuple[Array, Array, Array]]  # L, its gradient and its Hessian
+    level: Array
+    radius: Array
+    reach: Array  # no logit moves by more than this times the length of a step
+
+
+def _step(region: Sublevel, x: Array, theta: Array, moments: Any) -> tuple[Array, Array]:
+    """To the best point, were L quadratic, and an upper bound on that point's gain.
+
+    The loss plus w times the ball's inequality is one ellipsoid, which holds both for any w ≥ 0.
+    Bisection finds the least w whose best point is within the ball.
+    """
+    loss, gradient, hessian = moments
+    outside, unit = (dot(theta, theta) - region.radius**2) / 2, identity(len(x), x.ndim - 1)
+    scale = total(diagonal(hessian)) + 1 / region.radius**2
+    least = ROUNDING_ULPS * jnp.finfo(x.dtype).eps * scale
+
+    def best(log_weight: Array) -> Array:
+        weight = least * jnp.exp(log_weight)
+        whitener = inverse_cholesky(hessian + weight * unit)
+        slope, along = matvec(whitener, gradient + weight * theta), matvec(whitener, x)
+        room = jnp.maximum(dot(slope, slope) - 2 * (loss - region.level + weight * outside), 0)
+        length = jnp.sqrt(room) * jax.lax.rsqrt(dot(along, along) + jnp.finfo(x.dtype).tiny)
+        return matvec(transposed(whitener), length * along - slope)
+
+    def halve(_: int, carry: Any) -> Any:
+        low, width, _ = carry
+        step = best(low + width)
+        beyond = dot(theta + step, theta + step) > region.radius**2
+        return jnp.where(beyond, low + width, low), width / 2, step
+
+    first = jnp.zeros_like(scale + outside), jnp.asarray(_RANGE / 2, x.dtype), jnp.zeros_like(x)
+    step = jax.lax.fori_loop(0, _HALVINGS, halve, first)[2]
+    return step, dot(x, step)
+
+
+def highest(region: Sublevel, x: Array, centre: Array, at_centre: Any) -> Array:
+    """[A], at least each maximum, and within about 0.1% of the set's width of it.
+
+    Newton's method runs from a [d, 1] centre in the set. Its last quadratic, flattened by as much
+    as the curvature can fall within the ball, lies under L. So the bound holds wherever it stops.
+    """
+
+    def advance(carry: Any) -> Any:
+        count, going, theta, step, _ = carry
+        spread = region.reach * jnp.sqrt(dot(step, step)) + 1e-6
+        share = jnp.where(count < _FULL_STEPS, 1, jnp.log(1 + spread) / spread / 2)
+        theta = jnp.where(going, theta + share * step, theta)
+        moments = region.moments(theta)
+        step = _step(region, x, theta, moments)[0]
+        rough = dot(step, matvec(moments[2], step)) > _SETTLED_NATS
+        rough |= jnp.abs(dot(x, step)) > _SETTLED_LOGIT
+        return count + 1, going & rough, theta, step, moments
+
+    def spread(table: Array) -> Array:
+        return jnp.broadcast_to(table, (*table.shape[:-1], x.shape[-1]))
+
+    theta, moments = jax.tree.map(spread, (centre, tuple(at_centre)))
+    first = jnp.int32(0), jnp.ones(x.shape[-1], bool), theta, _step(region, x, theta, moments)[0]
+    _, _, theta, _, (loss, gradient, hessian) = jax.lax.while_loop(
+        lambda carry: carry[1].any() & (carry[0] < _MOST_STEPS), advance, (*first, moments)
+    )
+    farthest = region.radius + jnp.sqrt(dot(theta, theta))
+    hessian *= 2 / (2 + region.reach * farthest)
+    rounding = jnp.finfo(x.dtype).eps * (8 * loss + total(diagonal(hessian)) * farthest**2)
+    return dot(x, theta) + _step(region, x, theta, (loss - rounding, gradient, hessian))[1]
