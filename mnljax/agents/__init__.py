@@ -22,8 +22,15 @@ from mnljax.agents.exploration.randomized import CentredFeatureNoise, DominantFe
 from mnljax.agents.holding import replanning
 from mnljax.agents.model_based import ModelBasedAgent
 from mnljax.agents.parts import ConfidenceSet, Estimator, Rule
-from mnljax.agents.presets.bandits import ecolog, glb_omd, ofu_mnl_plus, ofuglb, ofuglb_e, ts_mnl, ucb_mnl
-from mnljax.kernels.rows import with_room
+from mnljax.agents.presets.bandits import (
+    ecolog,
+    glb_omd,
+    ofu_mnl_plus,
+    ofuglb,
+    ofuglb_e,
+    ts_mnl,
+    ucb_mnl,
+)
 from mnljax.agents.presets.published import (
     exp_psrl,
     exp_ucrl,
@@ -42,6 +49,7 @@ from mnljax.agents.presets.published import (
 from mnljax.agents.presets.recommended import certified_ucb, logit_ucb
 from mnljax.agents.restarts import restarting
 from mnljax.agents.wrappers import Wrapper
+from mnljax.kernels.rows import with_room
 from mnljax.models.trajectory import takes_pieces
 
 __all__ = [
@@ -74,18 +82,15 @@ __all__ = [
     "TaylorBonus",
     "Wrapper",
     "certified_ucb",
+    "ecolog",
     "exp_psrl",
     "exp_ucrl",
-    "ecolog",
     "glb_omd",
+    "greedy",
+    "logit_ucb",
     "ofu_mnl_plus",
     "ofuglb",
     "ofuglb_e",
-    "ts_mnl",
-    "ucb_mnl",
-    "greedy",
-    "with_room",
-    "logit_ucb",
     "orrl_mnl",
     "psrl",
     "replanning",
@@ -93,6 +98,8 @@ __all__ = [
     "rrl_mnl",
     "takes_pieces",
     "theory",
+    "ts_mnl",
+    "ucb_mnl",
     "ucbvi",
     "ucrl_mnl",
     "ucrl_mnl_ll",
@@ -100,4 +107,5 @@ __all__ = [
     "ucrl_mnl_plus",
     "ucrl_vtr",
     "uniform",
+    "with_room",
 ]

@@ -27,7 +27,7 @@ class ExponentialFamilyAgent[S](ModelBasedAgent[Model, S]):
 
     models: ClassVar = LogitModel, LinearGaussianModel
 
-    def check(self, model: Model) -> None:
+    def check(self, model: Any) -> None:
         super().check(model)
         if self.estimator.penalty is not None:
             family.require_size(self.estimator.penalty.matrix, model)
@@ -45,7 +45,7 @@ class ExponentialFamilyAgent[S](ModelBasedAgent[Model, S]):
         chosen: Any = self._solved(key, model, state)[1]
         return model.unpack(chosen.theta)
 
-    def divergence(self, model: Model, state: S, theta: object) -> Array:
+    def divergence(self, model: Any, state: S, theta: object) -> Array:
         """Σ KL(θₙ, θ) + (η/2)‖θ − θₙ‖²_𝔸. The confidence set is where this is within the radius."""
         stored = self.laid_out(model, None).pack(family.checked_theta(model, theta))
         return self._region(model, state).distance(stored)

@@ -70,16 +70,20 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
             given = RowLikelihood(given[0].regularization, given[0].kappa), *given[1:]
         return Parts(*map(with_defaults, given, (Estimator, ConfidenceSet, Rule)))
 
-    def check(self, model: Model) -> None:
+    def check(self, model: Any) -> None:
         estimator, _, rule = self.parts(model)
-        if isinstance(model, BanditModel) and isinstance(rule, UtilityRule) and not estimator.reads_counts:
+        if (
+            isinstance(model, BanditModel)
+            and isinstance(rule, UtilityRule)
+            and not estimator.reads_counts
+        ):
             return
         super().check(model)
         if "features" in model.changes and estimator.reads_counts:
             raise ValueError(
                 "this agent fits θ to counts of outcomes, so it would read old data with today's "
                 "features, and this environment's features, offsets or forbidden actions change; "
-                "use an online agent, such as logit_ucb or ucrl_mnl_ol, or ucrl_mnl, which keeps rows"
+                "use an online agent, such as logit_ucb, or ucrl_mnl, which keeps rows"
             )
 
     def region(self, model: M, estimate: object) -> Region:

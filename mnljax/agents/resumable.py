@@ -22,8 +22,8 @@ from mnljax.agents.rewards import (
 from mnljax.agents.states import Stamp, Stamped
 from mnljax.backend.axes import choose
 from mnljax.backend.lanes import streamlined
-from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.kernels.rows import stores, with_room, with_room_of
+from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.coordinates import Coordinates
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
@@ -158,7 +158,8 @@ class Resumable[M: Model, S](Agent[M, S]):
         return on_own(partial(self._checked, model), state)
 
     def _checked(self, model: Any, state: Any) -> S:
-        if not (self.reads_features and isinstance(model, Coordinates) and (stamp := _stamp(state))):
+        has_basis = isinstance(model, Coordinates)
+        if not (self.reads_features and has_basis and (stamp := _stamp(state))):
             return state
         _require_same_theta(model, stamp)
         if state.reads_counts:

@@ -1,18 +1,18 @@
 """Environments: a model with its true parameter."""
 
 from mnljax.envs.bandit import BanditEnv
-from mnljax.envs.importers.bandits import assortment_bandit, logistic_bandit
-from mnljax.envs.instances.arms import bandit_suite, random_arms, random_items
 from mnljax.envs.drifting import changing, shown_start
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.envs.hidden_rewards import unknown_rewards
 from mnljax.envs.importers.arrays import from_arrays, model_from_arrays
+from mnljax.envs.importers.bandits import assortment_bandit, logistic_bandit
 from mnljax.envs.importers.exponential import from_exponential_family
 from mnljax.envs.importers.factored import flattened, from_factored, sysadmin
 from mnljax.envs.importers.grid import on_grid, sinusoidal
 from mnljax.envs.importers.linear_quadratic import laplacian, linear_quadratic
 from mnljax.envs.importers.tabular import from_tabular
 from mnljax.envs.importers.toy_text import from_gymnasium
+from mnljax.envs.instances.arms import bandit_suite, random_arms, random_items
 from mnljax.envs.instances.bandits import from_logistic_bandit, needle
 from mnljax.envs.instances.chains import blind_river, decoy_chain, lock, riverswim
 from mnljax.envs.instances.drifts import abrupt_switch, fresh_features, random_start, slow_rotation
@@ -32,6 +32,7 @@ from mnljax.envs.protocols import Dynamics, Env, in_episode
 from mnljax.envs.switches import switching
 
 __all__ = [
+    "BanditEnv",
     "Dynamics",
     "Env",
     "FiniteDynamics",
@@ -41,12 +42,8 @@ __all__ = [
     "Misspecified",
     "abrupt_switch",
     "assortment",
-    "BanditEnv",
     "assortment_bandit",
-    "logistic_bandit",
     "bandit_suite",
-    "random_arms",
-    "random_items",
     "blind_river",
     "changing",
     "decoy_chain",
@@ -64,10 +61,13 @@ __all__ = [
     "laplacian",
     "linear_quadratic",
     "lock",
+    "logistic_bandit",
     "misspecified",
     "model_from_arrays",
     "needle",
     "on_grid",
+    "random_arms",
+    "random_items",
     "random_mnl",
     "random_start",
     "riverswim",

@@ -61,7 +61,9 @@ class BanditDynamics(Node):
 
     def _prices(self, policy: Array) -> Array:
         prices = self.model.prices
-        return jnp.ones(1, self.theta.dtype) if prices is None else shelves.on_shelf(prices, policy, 0)
+        return (
+            jnp.ones(1, self.theta.dtype) if prices is None else shelves.on_shelf(prices, policy, 0)
+        )
 
     def _is_choice(self, policy: Array) -> Array:
         model = self.model
@@ -101,7 +103,11 @@ class BanditEnv(Node):
         if items is None:
             return cls(model, on_device(theta), None)
         exact = not validation.is_traced(items, theta)
-        utilities = np.matvec(items, theta) if exact else dot(jnp.asarray(items).T, jnp.asarray(theta)[:, None])
+        utilities = (
+            np.matvec(items, theta)
+            if exact
+            else dot(jnp.asarray(items).T, jnp.asarray(theta)[:, None])
+        )
         return cls(model, *on_device((theta, utilities)))
 
     def stored_like(self, other: BanditModel) -> Self:
@@ -120,7 +126,9 @@ class BanditEnv(Node):
         return BanditDynamics(self.model, self.theta, self.utilities, best, self.parameter)
 
     def optimal_policy(self, resolution: Any) -> Array:
-        return direction(self.theta) if self.utilities is None else self.model.best(self.utilities)[0]
+        return (
+            direction(self.theta) if self.utilities is None else self.model.best(self.utilities)[0]
+        )
 
     def checked_policy(self, policy: Any) -> Any:
         return checked_choices(self.model, "policy", policy, 0, self.model.size)

@@ -32,7 +32,9 @@ _SIZES = (
     "horizon",
     "state_dim",
     "action_dim",
-    "outcomes", "size", "shelf",
+    "outcomes",
+    "size",
+    "shelf",
     "dim",
     "shared",
 )

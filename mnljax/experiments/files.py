@@ -12,7 +12,16 @@ from jax import Array
 
 from mnljax import memory, validation
 from mnljax.agents.base import as_agent
-from mnljax.envs import Env, assortment_bandit, logistic_bandit, changing, from_prior, shown_start, switching, unknown_rewards
+from mnljax.envs import (
+    Env,
+    assortment_bandit,
+    changing,
+    from_prior,
+    logistic_bandit,
+    shown_start,
+    switching,
+    unknown_rewards,
+)
 from mnljax.experiments import catalogue
 from mnljax.experiments.archives import read_arrays
 from mnljax.experiments.experiment import Experiment
@@ -28,7 +37,9 @@ _DRAW_KEYS = "instances", "prior"
 _ENV_KEYS = "name", "file", *_DRAW_KEYS
 # Parameters that may name a function of the user's.
 _FUNCTIONS: dict[Callable, tuple[str, ...]] = {
-    changing: ("make",), logistic_bandit: ("arms",), assortment_bandit: ("items", "prices")
+    changing: ("make",),
+    logistic_bandit: ("arms",),
+    assortment_bandit: ("items", "prices"),
 }
 _WRAPPERS = unknown_rewards, shown_start
 # An .npz file needs no `name` if it holds one of these arrays.

@@ -44,7 +44,7 @@ def likelihood_ellipsoid(
 
     Any centre will do, and the penalised MLE is the best. Features have norm up to 1.
     """
-    size, ridge = len(centre), data.regularization
+    ridge = data.regularization
     log_p = log_softmax(per_pair(centre, data.block), data.features, data.offsets)
     p = jnp.exp(log_p)
     reach = 2 * (bound + jnp.sqrt(dot(centre, centre)))

@@ -30,7 +30,7 @@ class Moments(NamedTuple):
 
 
 class Rows(Node):
-    """A store of fixed size, which is read only as far as it is filled. A blank row has no features."""
+    """A store of fixed size, read only as far as it is filled. A blank row has no features."""
 
     groups: Observation  # each field is [groups, ..., H, GROUP]
     filled: Array  # how many episodes have been added

@@ -35,7 +35,7 @@ class BanditModel(Node, Coordinates):
     empty place. An outcome is 1 or 0 for an arm, and for a shelf the item bought or −1.
     """
 
-    items: Array | None  # [d, N] in the user's units; None for the unit ball
+    items: Any  # [d, N] in the user's units; None for the unit ball
     prices: Array | None  # [N]; None in a logistic bandit
     basis: Basis
     spread: Array  # [d, d, 1], the precision of θ under which a typical utility has variance 4
@@ -159,15 +159,21 @@ class BanditModel(Node, Coordinates):
         outcome, offsets = played.outcomes, jnp.zeros(self.shelf + 1)
         if self.prices is not None:
             there = played.actions != shelves.EMPTY
-            outcome = total(jnp.where(there & (played.actions == outcome), positions(self.shelf) + 1, 0))
+            outcome = total(
+                jnp.where(there & (played.actions == outcome), positions(self.shelf) + 1, 0)
+            )
             offsets = jnp.concatenate([offsets[:1], jnp.where(there, 0, -jnp.inf)])
-        return Observation(jnp.zeros(1, jnp.int32), features, offsets[:, None], jnp.int32(outcome)[None])
+        return Observation(
+            jnp.zeros(1, jnp.int32), features, offsets[:, None], jnp.int32(outcome)[None]
+        )
 
 
 def direction(vector: Array) -> Array:
     """Of length 1. That of 0 is the first axis."""
     length = safe_sqrt(dot(vector, vector))
-    return jnp.where(length == 0, positions(len(vector)) == 0, vector / jnp.where(length == 0, 1, length))
+    return jnp.where(
+        length == 0, positions(len(vector)) == 0, vector / jnp.where(length == 0, 1, length)
+    )
 
 
 def checked_items(name: str, given: Any, dim: int | None = None) -> Any:
@@ -183,6 +189,8 @@ def checked_items(name: str, given: Any, dim: int | None = None) -> Any:
 def checked_prices(given: Any, count: int, name: str = "prices") -> Any:
     """One number stands for all."""
     prices = validation.real_array(name, given)
-    prices = validation.shaped(name, prices * np.ones(count) if not prices.ndim else prices, (count,), "N")
+    prices = validation.shaped(
+        name, prices * np.ones(count) if not prices.ndim else prices, (count,), "N"
+    )
     validation.require(name, prices >= 0, prices, "is {:g}; a price must not be negative")
     return prices

@@ -53,4 +53,3 @@ class Coordinates:
         root = matmul(inverse_cholesky(precision), transposed(self.basis.axes)[..., None])
         stages = self.basis.in_order(jnp.sqrt(total(root**2))).T
         return stages[0] if self.shared else stages
-

@@ -4,7 +4,8 @@ from mnljax.models.bandit import BanditModel
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
 
-Model = LogitModel | LinearGaussianModel | BanditModel
+MdpModel = LogitModel | LinearGaussianModel
+Model = MdpModel | BanditModel
 
 
 def require_model(model: object) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from mnljax import validation
 from mnljax.models.bandit import BanditModel
-from mnljax.models.rounds import checked_rounds
 from mnljax.models.columns import Rows, numbers, read_log
 from mnljax.models.kinds import Model, require_model
+from mnljax.models.rounds import checked_rounds
 from mnljax.models.trajectory import Trajectory
 
 # The fields of a model that a check reads. Others, such as the features, may be traced.
@@ -48,7 +48,11 @@ def logged(
     if isinstance(model, BanditModel):
         rounds = checked_rounds(model, Trajectory(states, actions, outcomes, rewards), one=False)
         order = np.random.default_rng(0).permutation(len(rounds.actions))
-        return rounds if validation.flag("ordered", ordered) else jax.tree.map(lambda x: x[order], rounds)
+        return (
+            rounds
+            if validation.flag("ordered", ordered)
+            else jax.tree.map(lambda x: x[order], rounds)
+        )
     columns = Rows(stages, states, actions, outcomes, next_states, rewards)
     with jax.ensure_compile_time_eval():
         log = read_log(model, columns)

@@ -8,16 +8,14 @@ from flax import struct
 from jax import Array
 
 from mnljax.backend.axes import positions, total
-from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
+from mnljax.backend.matrices import matvec
 from mnljax.kernels.counts import per_pair
 from mnljax.kernels.divergence import kl_and_probabilities
 from mnljax.kernels.likelihood import mean_feature, outer_sum, softmax
-from mnljax.kernels.linalg import identity, sandwich
-from mnljax.kernels.projection import Ball
+from mnljax.kernels.linalg import sandwich
 from mnljax.models.basis import Basis
 from mnljax.models.coordinates import Coordinates
 from mnljax.pytree import Node
-from mnljax.validation import array_module
 
 
 def cell(table: Any, stages: Any, pairs: Any) -> Any:
@@ -60,7 +58,6 @@ class Transitions(Node, Coordinates):
     family: Family | None  # None stands for one-hot ψ: 𝔸 = I, G = Σφφᵀ and β = ½
     shared: bool = struct.field(pytree_node=False)  # whether all stages have one parameter
 
-
     @property
     def outcomes(self) -> int:
         return len(self.features)
@@ -69,8 +66,6 @@ class Transitions(Node, Coordinates):
     def mask(self) -> Array:
         """[U, T, N], true for the outcomes that exist."""
         return self.offsets > -jnp.inf
-
-
 
     @property
     def gram(self) -> Array:
@@ -88,9 +83,6 @@ class Transitions(Node, Coordinates):
     def least_variance(self) -> Array:
         """Their α."""
         return jnp.zeros(())
-
-
-
 
     def as_one_block(self) -> Self:
         """The same model with dense features."""

@@ -111,7 +111,9 @@ def _conditional_logit(model: LogitModel, counts: np.ndarray, ridge: float) -> B
 def _bandit(model: BanditModel, rounds: Any, ridge: float) -> Blocks:
     _, _, offsets, outcomes = jax.vmap(model.observe)(rounds)
     basis = jax.tree.map(lambda x: np.asarray(x, float), model.basis)
-    features = np.pad(np.asarray(rounds.shown, float) @ basis.axes[..., 0], ((0, 0), (1, 0), (0, 0)))
+    features = np.pad(
+        np.asarray(rounds.shown, float) @ basis.axes[..., 0], ((0, 0), (1, 0), (0, 0))
+    )
     counts = 1.0 * (np.asarray(outcomes) == np.arange(model.outcomes))
     cells = Choices(features, np.asarray(offsets[..., 0], float), counts)
     return fit_blocks(cells, np.zeros(len(counts), int), np.moveaxis(basis.axes, -1, 0), ridge)

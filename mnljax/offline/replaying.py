@@ -49,7 +49,11 @@ def _replay(agent: Agent, model: Model, episodes: Trajectory, state: Any) -> Rep
             loss = episode.where_observed(model.observe(episode).loss(theta)).sum()
         return agent.update(model, state, episode), loss
 
-    first = with_room(agent.begun(model), len(episodes.actions)) if state is None else agent.entered(model, state)
+    first = (
+        with_room(agent.begun(model), len(episodes.actions))
+        if state is None
+        else agent.entered(model, state)
+    )
     state, losses = lean_scan(step, first, episodes)
     return Replay(agent.left(model, after_replay(agent.settled(model, state), first)), losses)
 

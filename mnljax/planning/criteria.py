@@ -4,7 +4,8 @@ from jax import Array
 
 from mnljax.backend.axes import dot, largest
 from mnljax.kernels.counts import block_sums
-from mnljax.models import LinearGaussianModel, LogitModel, Model
+from mnljax.models import LinearGaussianModel, LogitModel
+from mnljax.models.kinds import MdpModel
 from mnljax.planning import backward, riccati
 from mnljax.planning.plan import Plan, greedy_policy
 from mnljax.planning.sensitivity import sensitivity
@@ -43,11 +44,11 @@ class QuadraticCost(Node):
         return regulator.cost / unit, riccati.cost_gradient(model, theta, regulator) / unit
 
 
-def optimal_plan(model: Model, theta: Array) -> Plan:
+def optimal_plan(model: MdpModel, theta: Array) -> Plan:
     """The best plan if a stored θ is true."""
     return model.criterion.optimal_plan(model, theta)
 
 
-def value_and_gradient(model: Model, theta: Array) -> tuple[Array, Array]:
+def value_and_gradient(model: MdpModel, theta: Array) -> tuple[Array, Array]:
     """V*(θ) from the start in units of `reward_scale`, and its gradient for the best policy."""
     return model.criterion.value_and_gradient(model, theta)

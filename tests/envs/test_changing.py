@@ -192,9 +192,7 @@ def test_a_linear_system_can_switch():
     assert_allclose(found, list(map(mj.optimal_value, systems)), rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "name", ["ucrl_mnl_ll", "certified_ucb", "exp_ucrl", "exp_psrl"]
-)
+@pytest.mark.parametrize("name", ["ucrl_mnl_ll", "certified_ucb", "exp_ucrl", "exp_psrl"])
 def test_counts_are_refused_where_features_change(restless, name):
     with pytest.raises(ValueError, match="old data with today's features"):
         mj.run(KEY, restless, getattr(mj.agents, name)(), 2)

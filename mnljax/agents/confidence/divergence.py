@@ -11,7 +11,7 @@ from mnljax.agents.estimators.penalised import Penalty
 from mnljax.agents.parts import ConfidenceSet, WithRadius
 from mnljax.agents.settings import Episode, Gain, GrowingRadius, Setting, resolve
 from mnljax.kernels.divergence import Divergence
-from mnljax.models import Model
+from mnljax.models.kinds import MdpModel
 from mnljax.pytree import Node
 
 
@@ -34,26 +34,26 @@ class DivergenceRegion(Node):
         return self.distance(theta) <= self.radius
 
 
-class Posterior(Node, ConfidenceSet[Model, DivergenceRegion]):
+class Posterior(Node, ConfidenceSet[MdpModel, DivergenceRegion]):
     """Every θ, for a rule that draws one."""
 
     reads: ClassVar = "divergence"
     standard_units: ClassVar = True
 
-    def region(self, model: Model, estimator: Any, state: Any) -> DivergenceRegion:
+    def region(self, model: MdpModel, estimator: Any, state: Any) -> DivergenceRegion:
         return DivergenceRegion(estimator.divergence(model, state), state.episodes)
 
     def diagnose(self, region: DivergenceRegion, truth: Array) -> dict[str, Array]:
         return {}
 
 
-class DivergenceSet(WithRadius[Model, DivergenceRegion]):
+class DivergenceSet(WithRadius[MdpModel, DivergenceRegion]):
     """Theorem 1's set Θₙ."""
 
     reads: ClassVar = "divergence"
     standard_units: ClassVar = True
 
-    def region(self, model: Model, estimator: Any, state: Any) -> DivergenceRegion:
+    def region(self, model: MdpModel, estimator: Any, state: Any) -> DivergenceRegion:
         radius = self.size(model, state, lambda: estimator.log_volume_ratio(model, state))
         return DivergenceRegion(estimator.divergence(model, state), state.episodes, radius)
 
@@ -61,7 +61,7 @@ class DivergenceSet(WithRadius[Model, DivergenceRegion]):
         return super().diagnose(region, truth) | {"confidence_radius": region.radius}
 
 
-class MixtureRadius(GrowingRadius[Model]):
+class MixtureRadius(GrowingRadius[MdpModel]):
     """βₙ = (η/2)·B²_𝔸 + log(2C/δ) (Theorem 1 at δ/2), with the determinant bound for C.
 
     B_𝔸 bounds ‖θ*‖_𝔸, with all stages' parameters stacked.
@@ -70,7 +70,7 @@ class MixtureRadius(GrowingRadius[Model]):
     regularization: Setting
     penalty: Penalty | None
 
-    def after(self, model: Model, episode: Episode, gain: Gain) -> Array:
+    def after(self, model: MdpModel, episode: Episode, gain: Gain) -> Array:
         norm = model.penalty_norm if self.penalty is None else self.penalty.norm
         stages = 1 if model.shared else model.horizon
         squared_bound = norm * stages * (model.bound / model.feature_scale) ** 2

@@ -1,4 +1,4 @@
-"""A bandit's likelihood sets: {θ in the ball: L(θ) ≤ level}. docs/certified.md derives the mixture's."""
+"""A bandit's likelihood sets: {θ in the ball: L(θ) ≤ level}. docs/certified.md has a proof."""
 
 from typing import Any, ClassVar
 
@@ -61,7 +61,9 @@ class LikelihoodSet(WithRadius[BanditModel, SublevelRegion]):
     reads: ClassVar = "moments"
 
     def region(self, model: BanditModel, estimator: Any, state: Any) -> SublevelRegion:
-        return SublevelRegion(model, state, estimator.moments(model, state), self.size(model, state))
+        return SublevelRegion(
+            model, state, estimator.moments(model, state), self.size(model, state)
+        )
 
 
 class MixturePrior(Formula[BanditModel]):

@@ -42,7 +42,7 @@ class Ecolog(ImplicitMirrorDescent):
         term = 2 * (1 + model.bound) * (seen.loss(blind) - seen.loss(new.theta)) - apart / 2
         return new.replace(excess=state.excess + term[0])
 
-    def gain(self, model: Any, state: EcologEstimate) -> Array:
+    def gain(self, model: Any, state: Any) -> Array:
         return state.excess
 
 

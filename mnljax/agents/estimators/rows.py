@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -62,9 +61,13 @@ class RowLikelihood(Node, Estimator[Any, RowEstimate]):
     def init(self, model: Any) -> RowEstimate:
         theta = jnp.zeros(model.parameter_shape)
         size, steps, outcomes = len(theta), model.horizon, model.outcomes
-        index = jax.ShapeDtypeStruct((steps,), jnp.int32)
-        seen = Observation(index, jnp.zeros((outcomes, size, steps)), jnp.zeros((outcomes, steps)), index)  # type: ignore[arg-type]
-        return RowEstimate(theta, Rows.for_episodes_like(seen), theta * theta[:, None], jnp.zeros(()))
+        index = jnp.zeros(steps, jnp.int32)
+        seen = Observation(
+            index, jnp.zeros((outcomes, size, steps)), jnp.zeros((outcomes, steps)), index
+        )
+        return RowEstimate(
+            theta, Rows.for_episodes_like(seen), theta * theta[:, None], jnp.zeros(())
+        )
 
     @takes_pieces
     def update(self, model: Any, state: RowEstimate, trajectory: Trajectory) -> RowEstimate:

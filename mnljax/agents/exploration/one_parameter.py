@@ -13,7 +13,8 @@ from mnljax import planning
 from mnljax.agents.confidence.divergence import DivergenceRegion, DivergenceSet, Posterior
 from mnljax.agents.parts import Rule
 from mnljax.agents.settings import Episode, recorded
-from mnljax.models import LogitModel, Model
+from mnljax.models import LogitModel
+from mnljax.models.kinds import MdpModel
 from mnljax.pytree import Node
 from mnljax.solvers import ascent, hamiltonian
 
@@ -29,10 +30,10 @@ class Chosen(NamedTuple):
     diagnostics: dict[str, Array]
 
     @classmethod
-    def of(cls, model: Model, theta: Array, **diagnostics: Array) -> Chosen:
+    def of(cls, model: MdpModel, theta: Array, **diagnostics: Array) -> Chosen:
         return cls(theta, planning.optimal_plan(model, theta), diagnostics)
 
-    def plan(self, model: Model) -> planning.Plan:
+    def plan(self, model: MdpModel) -> planning.Plan:
         return self.best
 
 
@@ -42,7 +43,9 @@ class OneParameter(Node, Rule[DivergenceRegion]):
     def for_normal_posterior(self) -> OneParameter:
         return self
 
-    def diagnose(self, model: Model, region: DivergenceRegion, solution: Any) -> dict[str, Array]:
+    def diagnose(
+        self, model: MdpModel, region: DivergenceRegion, solution: Any
+    ) -> dict[str, Array]:
         return solution.diagnostics
 
     def working_size(self, model: LogitModel) -> int:
@@ -57,7 +60,7 @@ class JointOptimism(OneParameter):
 
     evaluations: int | None = struct.field(pytree_node=False)
 
-    def solve(self, key: Array, model: Model, region: DivergenceRegion) -> Any:
+    def solve(self, key: Array, model: MdpModel, region: DivergenceRegion) -> Any:
         objective = partial(planning.value_and_gradient, model)
         best = ascent.maximise(
             key, objective, region.divergence, region.radius, self._budget(model)
@@ -65,10 +68,10 @@ class JointOptimism(OneParameter):
         residual = best.promise * model.reward_scale
         return Chosen.of(model, region.theta + best.offset, planner_residual=residual)
 
-    def constants(self, model: Model, episode: Episode) -> dict[str, Array]:
+    def constants(self, model: MdpModel, episode: Episode) -> dict[str, Array]:
         return recorded(model, episode, evaluations=self._budget(model))
 
-    def _budget(self, model: Model) -> int:
+    def _budget(self, model: MdpModel) -> int:
         affordable = _SEARCH_WORK // (model.horizon * model.stage_size)
         return self.evaluations or min(max(affordable, _FEWEST_EVALUATIONS), _MOST_EVALUATIONS)
 
@@ -78,7 +81,7 @@ class LaplaceDraw(OneParameter):
 
     reward_manner: ClassVar = "draw"
 
-    def solve(self, key: Array, model: Model, region: DivergenceRegion) -> Any:
+    def solve(self, key: Array, model: MdpModel, region: DivergenceRegion) -> Any:
         normal = jax.random.normal(key, model.parameter_shape)
         return Chosen.of(model, region.theta + region.divergence.laplace(normal))
 
@@ -93,15 +96,15 @@ class PosteriorDraw(OneParameter):
     def for_normal_posterior(self) -> OneParameter:
         return LaplaceDraw()
 
-    def solve(self, key: Array, model: Model, region: Any) -> Any:
+    def solve(self, key: Array, model: MdpModel, region: Any) -> Any:
         offset, chances = hamiltonian.sample(key, region.divergence, self._steps(model))
         # A block with no data has its normal prior, and would only flatter the rate.
         seen = region.divergence.informed()
         refused = jnp.where(seen, 1 - chances, 0).sum() / jnp.maximum(seen.sum(), 1)
         return Chosen.of(model, region.theta + offset, acceptance_rate=1 - refused)
 
-    def constants(self, model: Model, episode: Episode) -> dict[str, Array]:
+    def constants(self, model: MdpModel, episode: Episode) -> dict[str, Array]:
         return recorded(model, episode, steps=self._steps(model))
 
-    def _steps(self, model: Model) -> int:
+    def _steps(self, model: MdpModel) -> int:
         return self.steps or 10 + model.parameter_shape[0] // 3

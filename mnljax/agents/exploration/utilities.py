@@ -84,7 +84,7 @@ class EstimatedUtilities(UtilityRule):
 
 
 class UtilityBonus(UtilityRule):
-    """Raises each utility to its largest on the ellipsoid, x·θ + β‖x‖ in the norm of its inverse."""
+    """Raises each utility to its largest on the ellipsoid, x·θ + β‖x‖ in the inverse norm."""
 
     def solve(self, key: Array, model: Any, region: EllipsoidRegion) -> Any:
         if model.items is None:

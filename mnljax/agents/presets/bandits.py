@@ -49,7 +49,7 @@ class BanditAgent(ModelBasedAgent[Any, Any]):
 
 
 def ofuglb(*, constants: str = "tuned", radius: Given = None, delta: Given = None) -> Agent:
-    """OFUGLB (Lee, Yun and Jun 2024): each arm's best logit on a likelihood set. `radius` is in nats."""
+    """OFUGLB (Lee, Yun and Jun 2024): each arm's best logit on a set of `radius` nats."""
     choose = Choices("ofuglb", constants, delta)
     level = choose("radius", radius, theory_bandits.LikelihoodLevel(choose.delta))
     estimator = RowLikelihood(theory_bandits.EllipsoidRidge(), on_ball=True)
@@ -57,7 +57,11 @@ def ofuglb(*, constants: str = "tuned", radius: Given = None, delta: Given = Non
 
 
 def ofuglb_e(
-    *, constants: str = "tuned", radius: Given = None, regularization: Given = None, delta: Given = None
+    *,
+    constants: str = "tuned",
+    radius: Given = None,
+    regularization: Given = None,
+    delta: Given = None,
 ) -> Agent:
     """OFUGLB-e (Lee, Yun and Jun 2024): an ellipsoid around the MLE on the ball."""
     choose = Choices("ofuglb_e", constants, delta)
@@ -93,7 +97,7 @@ def glb_omd(
     regularization: Given = None,
     forgetting: Scalar = 1.0,
 ) -> Agent:
-    """GLB-OMD (Zhang et al. 2025): one step of mirror descent a round. It has no theory constants."""
+    """GLB-OMD (Zhang et al. 2025): a step of mirror descent a round. It has no theory constants."""
     if (choose := Choices("glb_omd", constants)).theory:
         raise ValueError(
             "constants is 'theory', but mnljax has GLB-OMD's radius only up to its order; "
@@ -122,17 +126,23 @@ def ofu_mnl_plus(
     return BanditAgent(estimator, Ellipsoid(radius), UtilityBonus(), plays_shelves=True)
 
 
-def ucb_mnl(*, constants: str = "tuned", radius: Given = None, regularization: Given = None) -> Agent:
+def ucb_mnl(
+    *, constants: str = "tuned", radius: Given = None, regularization: Given = None
+) -> Agent:
     """UCB-MNL (Oh and Iyengar): the MLE, with a bonus in the norm of the items' Gram matrix."""
     return _oh_and_iyengar(Choices("ucb_mnl", constants), radius, regularization, UtilityBonus())
 
 
-def ts_mnl(*, constants: str = "tuned", radius: Given = None, regularization: Given = None) -> Agent:
+def ts_mnl(
+    *, constants: str = "tuned", radius: Given = None, regularization: Given = None
+) -> Agent:
     """TS-MNL (Oh and Iyengar): the best shelf for one normal draw around the MLE."""
     return _oh_and_iyengar(Choices("ts_mnl", constants), radius, regularization, UtilityDraw())
 
 
-def _oh_and_iyengar(choose: Choices, radius: Given, regularization: Given, rule: UtilityRule) -> Agent:
+def _oh_and_iyengar(
+    choose: Choices, radius: Given, regularization: Given, rule: UtilityRule
+) -> Agent:
     estimator = RowLikelihood(choose("regularization", regularization, Constant(1.0)))
     confidence = GramEllipsoid(choose("radius", radius, theory_bandits.ShelfRadius()))
     return BanditAgent(estimator, confidence, rule, plays_shelves=True)

@@ -109,7 +109,14 @@ def _draws(name: str, draw: Callable, check: Callable) -> Any:
     return drawn
 
 
-def _model(sample: Any, items: Any, prices: Any, shelf: int, bound: Any, resolution: float = FLOAT64_RESOLUTION) -> BanditModel:
+def _model(
+    sample: Any,
+    items: Any,
+    prices: Any,
+    shelf: int,
+    bound: Any,
+    resolution: float = FLOAT64_RESOLUTION,
+) -> BanditModel:
     """Whitened as the choice between each of some [n, d] features and 0."""
     xp, (count, dim) = validation.array_module(sample), sample.shape
     pairs = xp.stack([0 * sample, sample], axis=1)[None, :, None]

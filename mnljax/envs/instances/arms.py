@@ -14,9 +14,15 @@ from mnljax.envs.protocols import Env
 
 
 def random_arms(
-    key: Array, *, arms: int = 10, dim: int = 2, norm: Any = 3.0, bound: Any = None, fresh: bool = True
+    key: Array,
+    *,
+    arms: int = 10,
+    dim: int = 2,
+    norm: Any = 3.0,
+    bound: Any = None,
+    fresh: bool = True,
 ) -> Env:
-    """Arms that are uniform in the unit ball, as in Lee, Yun and Jun (2024). `bound` is norm + 1."""
+    """Arms uniform in the unit ball, as in Lee, Yun and Jun (2024). `bound` is norm + 1."""
     arms, dim = validation.count("arms", arms), validation.count("dim", dim)
     norm = validation.number("norm", norm, zero=True)
     arm_key, theta_key = jax.random.split(validation.random_key(key))
@@ -78,13 +84,19 @@ def bandit_suite(key: Array, *, dim: int = 6, arms: int = 40) -> dict[str, Env]:
     # All but one of the telling arms are worse than those that are alike, and one is far better.
     telling = np.eye(dim - 1)
     alike = 0.05 * np.asarray(unit_vectors(keys[2], (arms - len(telling), dim - 1)))
-    mixed = with_constant(np.vstack([alike, telling])[np.asarray(jax.random.permutation(keys[3], arms))])
+    mixed = with_constant(
+        np.vstack([alike, telling])[np.asarray(jax.random.permutation(keys[3], arms))]
+    )
     best = np.arange(dim - 1) == int(jax.random.randint(keys[4], (), 0, dim - 1))
     costly = abs(mixed[:, 1:]).max(axis=1) > 0.5
-    prices = np.where(costly, 1, np.asarray(jax.random.uniform(keys[5], (arms,), minval=0.4, maxval=0.5)))
+    prices = np.where(
+        costly, 1, np.asarray(jax.random.uniform(keys[5], (arms,), minval=0.4, maxval=0.5))
+    )
     return {
         "rare success": tight(logistic_bandit, [-4, *2.5 * tastes[0]], with_constant(points[0])),
         "large θ": tight(logistic_bandit, [-5, *8 * tastes[1]], with_constant(points[1])),
         "telling arms": tight(logistic_bandit, [0, *np.where(best, 1.5, -1)], mixed),
-        "costly items": tight(assortment_bandit, [0, *np.where(best, 0, -3)], mixed, prices, shelf=2),
+        "costly items": tight(
+            assortment_bandit, [0, *np.where(best, 0, -3)], mixed, prices, shelf=2
+        ),
     }

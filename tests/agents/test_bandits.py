@@ -1,0 +1,131 @@
+"""The bandit agents play live, beside their transcriptions in NumPy."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import mnljax as mj
+from mnljax.experiments.catalogue import BANDIT_AGENTS, PLAIN_AGENTS
+from tests.oracles import bandits
+
+KEY, THETA, BOUND = jax.random.key(0), np.array([1.2, -1.5]), 2.5
+PRICES = np.array([1, 0.9, 0.7, 0.5, 0.2])
+STEPS = {"radius": 0.7, "step_size": 3.5, "regularization": 0.5}
+THEORY = {"constants": "theory"}
+CASES = {
+    "ofuglb": (THEORY, bandits.Ofuglb, 1),
+    "ofuglb_e": (THEORY, bandits.OfuglbE, 1),
+    "ecolog": (THEORY, bandits.Ecolog, 1),
+    "glb_omd": (STEPS, partial(bandits.MirrorDescent, **STEPS), 1),
+    "ofu_mnl_plus": (STEPS, partial(bandits.MirrorDescent, **STEPS), 3),
+    "ucb_mnl": (THEORY, bandits.UcbMnl, 3),
+}
+
+
+def on_circle(rng):
+    angles = rng.uniform(0, 2 * np.pi, 5)
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def live_model(shelf):
+    first = on_circle(np.random.default_rng(1))
+    if shelf == 1:
+        return mj.envs.logistic_bandit(first, None, BOUND)
+    return mj.envs.assortment_bandit(first, PRICES, None, shelf, BOUND)
+
+
+def played(agent, oracle, shelf, rounds, check):
+    rng, model = np.random.default_rng(0), live_model(shelf)
+    state = agent.init(model)
+    for number in range(rounds):
+        items = on_circle(rng) * rng.uniform(0.5, 1, (5, 1))
+        today = model.with_items(items)
+        plan = agent.plan(jax.random.fold_in(KEY, number), today, state)
+        chosen = np.ravel(plan.policy)[np.ravel(plan.policy) >= 0]
+        check(number, items, np.asarray(plan.q), chosen)
+        outcome = rng.choice(len(chosen) + 1, p=softmax(np.append(0, items[chosen] @ THETA)))
+        told = outcome if shelf == 1 else np.append(-1, chosen)[outcome]
+        state = agent.update(today, state, mj.Trajectory(None, plan.policy, told))
+        oracle.learn(items[chosen], outcome)
+    return model, state
+
+
+@pytest.mark.usually("ofuglb", "ofu_mnl_plus")
+@pytest.mark.parametrize("name", CASES)
+def test_choices_match_a_transcription(name):
+    options, learner, shelf = CASES[name]
+    oracle, prices = learner(2, BOUND, shelf), PRICES if shelf > 1 else np.ones(5)
+
+    def check(number, items, q, chosen):
+        if number < 5 or number % 10 == 9:
+            wanted = oracle.utilities(items)
+            np.testing.assert_allclose(q, wanted, rtol=2e-3, atol=5e-3)
+            earned = bandits.revenue(wanted[chosen], prices[chosen])
+            assert earned > bandits.best_revenue(wanted, prices, shelf) - 1e-3
+
+    agent = BANDIT_AGENTS[name](**options)
+    model, state = played(agent, oracle, shelf, 200 if name == "ofuglb" else 50, check)
+    np.testing.assert_allclose(agent.estimate(model, state), oracle.theta, atol=1e-3)
+
+
+@pytest.mark.usually
+@pytest.mark.parametrize("shelf", [3])
+def test_ts_mnl_draws_from_its_normal(shelf):
+    agent, oracle = mj.agents.ts_mnl(radius=2, regularization=1), bandits.UcbMnl(2, BOUND, shelf)
+    model, state = played(agent, oracle, shelf, 20, lambda *_: None)
+    q = jax.vmap(lambda key: agent.plan(key, model, state).q)(jax.random.split(KEY, 4000))
+    draws = np.linalg.lstsq(np.asarray(model.items).T, np.asarray(q).T)[0]
+    white = np.linalg.cholesky(oracle.matrix).T @ (draws - oracle.theta[:, None]) / 2
+    np.testing.assert_allclose(white @ white.T / 4000, np.eye(2), atol=0.08)
+
+
+@pytest.mark.usually("3")
+@pytest.mark.parametrize("shelf", [1, 3])
+def test_the_certified_bounds_hold_the_whole_mixture_set(shelf):
+    """The set is found on a grid, with its evidence by quadrature."""
+    oracle, prices = bandits.Learner(2, BOUND, shelf), PRICES if shelf > 1 else np.ones(5)
+    oracle.step = lambda *_: None
+    agent = mj.agents.certified_ucb()
+    model, state = played(agent, oracle, shelf, 300, lambda *_: None)
+    axis = np.linspace(-5, 5, 101)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    losses, squares = np.array([oracle.loss(x)[0] for x in grid]), (grid**2).sum(1)
+    prior = np.exp(-squares / BOUND**2) / (np.pi * BOUND**2) * 0.1**2
+    level = -np.log(np.exp(-losses) @ prior * 0.05)
+    utilities = grid[(losses <= level) & (squares <= BOUND**2)] @ np.asarray(model.items)
+    plan = agent.plan(KEY, model, state)
+    slack = plan.q - utilities.max(0)
+    assert (slack > 0).all()
+    assert (
+        slack < np.ptp(utilities, axis=0)
+    ).all()  # an ellipsoid around it is up to twice as wide
+    own = np.ravel(plan.policy)[np.ravel(plan.policy) >= 0]
+    for x in utilities[::5]:
+        regret = bandits.best_revenue(x, prices, shelf) - bandits.revenue(x[own], prices[own])
+        assert regret <= plan.certificate
+
+
+@pytest.mark.usually
+@pytest.mark.parametrize(
+    "name", [*BANDIT_AGENTS, "logit_ucb", "certified_ucb", "greedy", "uniform"]
+)
+def test_conformance(name):
+    mj.check_agent(PLAIN_AGENTS[name](), mj.envs.random_arms(KEY, arms=4))
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "message"),
+    [
+        ("psrl", lambda: mj.envs.logistic_bandit(np.eye(2), THETA), "a logistic bandit"),
+        ("ucrl_mnl_ol", lambda: mj.envs.logistic_bandit(np.eye(2), THETA), "a logistic bandit"),
+        ("ofuglb", lambda: mj.envs.logistic_bandit("ball", THETA), "no ellipsoid"),
+        ("ecolog", lambda: mj.envs.assortment_bandit(np.eye(2), 1, THETA, 2), "use ofu_mnl_plus"),
+        ("glb_omd", mj.envs.riverswim, "is for bandits"),
+    ],
+)
+def test_an_agent_that_does_not_fit_is_refused(name, env, message):
+    with pytest.raises(ValueError, match=message):
+        mj.run(KEY, env(), PLAIN_AGENTS[name](), 2)
