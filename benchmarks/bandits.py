@@ -18,7 +18,7 @@ from mnljax.experiments.catalogue import BANDIT_AGENTS, PLAIN_AGENTS
 
 ROUNDS = 1000
 FOR_SHELVES = "ofu_mnl_plus", "ucb_mnl", "ts_mnl"
-RADII, PRIORS = 2.0 ** np.arange(-3, 3), (0.03, 0.15, 0.75)
+RADII, PRIORS = 2.0 ** np.arange(-2, 3), (0.03, 0.15, 0.75, 3.75)
 
 
 def disc() -> mj.envs.Env:
@@ -41,7 +41,7 @@ def regrets(envs: dict, agents: dict, seeds: int, arms_only: bool) -> pd.DataFra
     return mj.summary(mj.sweep(envs, agents, seeds, ROUNDS, digits=1, progress=False))
 
 
-def tune() -> None:
+def tune(*names: str) -> None:
     """The least geometric mean of regret, on other draws and sizes than the leaderboard's."""
     key = jax.random.key(1)
     envs = mj.envs.bandit_suite(key, dim=5, arms=20) | {
@@ -50,17 +50,17 @@ def tune() -> None:
     }
 
     def row(name: str) -> list[object]:
-        names, agents = list(TUNED[name]), {}
-        scale = 4 if name == "ofuglb" else 1  # whose radius is in nats
-        for values in product(*(scale * RADII, PRIORS)[: len(names)]):
-            setting = dict(zip(names, map(float, values), strict=True))
+        options, agents = list(TUNED[name]), {}
+        scale = 2 if name == "ofuglb" else 1  # whose radius is in nats
+        for values in product(*(scale * RADII, PRIORS)[: len(options)]):
+            setting = dict(zip(options, map(float, values), strict=True))
             with mock.patch.dict(TUNED, {name: setting}):
                 agents[str(setting)] = BANDIT_AGENTS[name]()
         table = regrets(envs, agents, 16, name not in FOR_SHELVES)
         means = np.exp(np.log(table["regret"]).groupby(level=1).mean())
         return [name, means.idxmin(), means.min(), means.nsmallest(2).index[1]]
 
-    print_table(["agent", "best setting", "regret", "next best"], map(row, BANDIT_AGENTS))
+    print_table(["agent", "best setting", "regret", "next best"], map(row, names or BANDIT_AGENTS))
 
 
 def _compare(names: list[str], seeds: int, **options: str) -> None:

@@ -27,7 +27,7 @@ from benchmarks.isolation import fresh_process
 from benchmarks.reporting import print_setup, print_table
 from mnljax.backend import devices
 from mnljax.experiments import tiles
-from mnljax.experiments.catalogue import AGENTS
+from mnljax.experiments.catalogue import AGENTS, BANDIT_AGENTS, PLAIN_AGENTS
 
 RUNS = 16_384
 SHAPES = {"small": SMALL, "medium": MEDIUM}
@@ -36,6 +36,8 @@ FAMILIES = {
     "grid": partial(mj.envs.sinusoidal, 21),
     "factored": partial(mj.envs.sysadmin, 4),
     "linear": mj.envs.laplacian,
+    "arms": lambda: mj.envs.random_arms(jax.random.key(0)),
+    "shelves": lambda: mj.envs.random_items(jax.random.key(0)),
 }
 _H100 = {
     "cuda_compute_capability": "{ major: 9 }",
@@ -82,7 +84,7 @@ def program(name: str, problem: str, route: str) -> tuple[jax.stages.Compiled, i
     keys = jax.random.split(jax.random.key(0), RUNS)
     if route == "plain":
         return compiled(baselines.plain_runs(mdp.anchored(), 100), keys), 100
-    env, agent = FAMILIES.get(problem, lambda: environment(mdp))(), AGENTS[name]()
+    env, agent = FAMILIES.get(problem, lambda: environment(mdp))(), PLAIN_AGENTS[name]()
     if route == "vmap":
         return compiled(jax.vmap(lambda key: mj.run(key, env, agent, 100).regret), keys), 100
     agents, lanes = tiles.stacked([agent]), np.zeros(RUNS, np.uint32)
@@ -113,6 +115,8 @@ def cases() -> list[tuple[str, str, str]]:
     others = [(name, "small") for name in AGENTS if name != "ucrl_mnl_ol"]
     others += [("logit_ucb", "medium"), *product(["logit_ucb", "ucrl_mnl", "psrl"], ["tabular"])]
     others += product(["exp_ucrl", "exp_psrl"], ["grid", "factored", "linear"])
+    others += product(["logit_ucb", "certified_ucb"], ["arms", "shelves"])
+    others += [(name, "shelves" if "mnl" in name else "arms") for name in BANDIT_AGENTS]
     return headline + [(*case, "sweep") for case in others]
 
 

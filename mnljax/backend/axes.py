@@ -117,18 +117,6 @@ def first_largest(x: Array) -> tuple[Array, Array]:
     return most, computed_once(jnp.where(jnp.isnan(most), len(x), first).astype(jnp.int32))
 
 
-def top(x: Array, count: int) -> tuple[Array, Array]:
-    """The `count` largest of [n] values, in order, and their indices."""
-    if not target().wide or count > LONGEST_UNROLLED:
-        return tuple(jax.lax.top_k(x, count))  # type: ignore[return-value]
-
-    def taken(rest: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        most, index = first_largest(rest)
-        return jnp.where(positions(len(x)) == index, -jnp.inf, rest), (most, index)
-
-    return jax.lax.scan(taken, x, length=count)[1]
-
-
 def replaced(table: Array, index: Array, new: Array) -> Array:
     """A [..., T, N] table with [..., T] new entries, one in each row at its [T] index."""
     if target().gpu:

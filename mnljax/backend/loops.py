@@ -117,16 +117,18 @@ def scan_in_place(
     return jax.lax.scan(outer, (start, empty), (numbers, scanned), length, params["reverse"])[0]
 
 
-def sum_of_first(count: Any, term: Callable, *tables: Any, add: Callable | None = None) -> Any:
+def sum_of_first(count: Any, term: Callable, *tables: Any) -> Any:
     """Σ term(x[i], y[i], ...) over a traced count of rows. It has no reverse derivative.
 
-    Later rows may be read too, so their terms must be 0. `add(sum, term)` replaces the addition.
+    Later rows may be read too, so their terms must be 0.
     """
-    once, add = jax.jit(term), add or partial(jax.tree.map, jnp.add)
+    once = jax.jit(term)
 
     def of_row(index: Any) -> Any:
         at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
         return once(*jax.tree.map(lambda x: computed_once(at(x, index)), tables))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_row, 0))
-    return jax.lax.fori_loop(0, at_least(count), lambda i, x: add(x, of_row(i)), zeros)
+    return jax.lax.fori_loop(
+        0, at_least(count), lambda i, x: jax.tree.map(jnp.add, x, of_row(i)), zeros
+    )

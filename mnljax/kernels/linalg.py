@@ -23,6 +23,12 @@ def diagonal(matrix: Array) -> Array:
     return jnp.moveaxis(jnp.diagonal(matrix), -1, 0)
 
 
+def rounding_share(matrix: Array, whitener: Array) -> Array:
+    """The most by which rounding and `rounded_up` can overstate any squared norm, as a share."""
+    inverse = total(whitener**2)  # its diagonal
+    return 2 * ROUNDING_ULPS * jnp.finfo(matrix.dtype).eps * dot(diagonal(matrix), inverse)
+
+
 def rounded_up(matrix: Array) -> Array:
     """A semidefinite matrix with its diagonal raised by what rounding may have cost it.
 

@@ -63,10 +63,10 @@ class Rows(Node):
 
         return self.replace(groups=jax.tree.map(fitted, self.groups))
 
-    def over(self, term: Callable[[Observation], Any], add: Callable | None = None) -> Any:
+    def over(self, term: Callable[[Observation], Any]) -> Any:
         """The sum of a term over the groups that hold data."""
         count = jnp.minimum(-(-self.filled // GROUP), len(self.groups.block))
-        return sum_of_first(count, term, self.groups, add=add)
+        return sum_of_first(count, term, self.groups)
 
     def moments(self, theta: Array) -> Moments:
         """At a [b, G, T] θ, which may have batch axes."""
@@ -78,7 +78,7 @@ class Rows(Node):
             return Moments(
                 summed(losses[None], seen.block, theta)[0],
                 summed(gradients, seen.block, theta),
-                _summed_matrices(curvature, seen.block, theta),
+                summed_matrices(curvature, seen.block, theta),
             )
 
         return self.over(of_group)
@@ -91,11 +91,17 @@ def summed(table: Array, block: Array, theta: Array) -> Array:
     return sum_to((len(table), theta.shape[2], 1, *table.shape[3:]), table).swapaxes(1, 2)
 
 
-def _summed_matrices(curvature: Curvature, block: Array, theta: Array) -> Array:
+def summed_matrices(curvature: Curvature, block: Array, theta: Array) -> Array:
     size, (weights, vectors) = len(theta), curvature
+    scaled = weights[:, None] * vectors
     if size > LONGEST_UNROLLED and theta.shape[1:3] == (1, 1):
-        scaled = weights[:, None] * vectors
         matrix = jnp.einsum("uitn...,ujtn...->ij...", scaled, vectors, precision="highest")
+        return matrix[:, :, None, None]
+    if theta.shape[1:3] == (1, 1):  # one sum, so that no row's matrix is stored
+        left, right = (
+            jnp.moveaxis(x, 1, 3).reshape(-1, size, *x.shape[4:]) for x in (scaled, vectors)
+        )
+        matrix = sum_to((1, size, size, *left.shape[2:]), left[:, :, None], right[:, None])[0]
         return matrix[:, :, None, None]
     matrices = curvature.matrix
     flat = summed(matrices.reshape(size * size, *matrices.shape[2:]), block, theta)

@@ -1,14 +1,16 @@
 """What a shelf earns when a customer buys item i with weight exp(uᵢ), or leaves with weight 1."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mnljax.backend.axes import dot, largest, max_over, top, total
+from mnljax.backend.axes import dot, first_largest, largest, max_over, positions, take, total
 
 EMPTY = -1  # a place on a shelf that holds no item
+_WIDEST_SPREAD = 40  # of utilities whose weights are compared directly; logarithms are slower
 
 
 def purchases(utilities: Array) -> Array:
@@ -29,27 +31,52 @@ def on_shelf(table: Array, shelf: Array, empty: float) -> Array:
 
 
 def best_shelf(utilities: Array, prices: Array, size: int) -> tuple[Array, Array]:
-    """The shelf of at most `size` of N items that earns most, and what it earns.
+    """The shelf of at most `size` of N items that earns most, and what it earns."""
 
-    A shelf earns over z just if its items' vᵢ(rᵢ − z) sum to over z. So Dinkelbach's method takes
-    the largest of those terms, and raises z to what they earn, until that is no more.
+    def by_weights(utilities: Array, prices: Array) -> Array:
+        weights = jnp.exp(utilities - largest(utilities))
+        return _exchanged(utilities, prices, size, weights, lambda weight, gain: weight * gain)
+
+    def by_logarithms(utilities: Array, prices: Array) -> Array:
+        return _exchanged(utilities, prices, size, utilities, lambda u, gain: u + jnp.log(gain))
+
+    given = jax.lax.stop_gradient((utilities, prices))
+    spread = largest(given[0]) + largest(-given[0])
+    shelf = jax.lax.cond(spread < _WIDEST_SPREAD, by_weights, by_logarithms, *given)
+    earned = revenue(on_shelf(utilities, shelf, -jnp.inf), on_shelf(prices, shelf, 0))
+    return shelf, earned + 0 * (spread + largest(prices))  # so that a NaN anywhere shows
+
+
+def _exchanged(utilities: Array, prices: Array, size: int, keys: Array, score: Callable) -> Array:
+    """Dinkelbach's method, one item at a time. `score(key, r − z)` must rise with v·(r − z).
+
+    A shelf earns over z just if its items' vᵢ(rᵢ − z) sum to over z. So the best term outside
+    replaces the worst inside, and z rises to the most that any shelf has earned, until neither can.
     """
     # Beside a huge weight, z would otherwise creep up to that item's price by rounding units.
-    margin = 1 + 4 * jnp.finfo(prices.dtype).eps
+    margin, items = 1 + 4 * jnp.finfo(prices.dtype).eps, positions(len(prices))
 
     def improve(carry: Any) -> Any:
-        _, shelf, earned = carry
-        scores, chosen = top(utilities + jnp.log(jnp.maximum(prices - margin * earned, 0)), size)
-        chosen = jnp.where(scores > -jnp.inf, chosen, EMPTY)
-        new = revenue(on_shelf(utilities, chosen, -jnp.inf), on_shelf(prices, chosen, 0))
-        # The first shelf stands even if what it earns underflows.
-        better = (new > earned) | ((shelf[0] == EMPTY) & (chosen[0] != EMPTY))
-        return better, jnp.where(better, chosen, shelf), jnp.where(better, new, earned)
+        _, shelf, outside, best, earned = carry
 
-    first = jnp.asarray(True), jnp.full(size, EMPTY, jnp.int32), jnp.zeros((), prices.dtype)
-    shelf = jax.lax.stop_gradient(jax.lax.while_loop(lambda x: x[0], improve, first))[1]
-    earned = revenue(on_shelf(utilities, shelf, -jnp.inf), on_shelf(prices, shelf, 0))
-    return shelf, earned + 0 * total(utilities + prices)  # so that a NaN anywhere shows
+        def scores(keys: Array, prices: Array) -> Array:
+            gain = prices - margin * earned
+            return jnp.where((gain > 0) & (keys > -jnp.inf), score(keys, gain), -jnp.inf)
+
+        own = scores(on_shelf(keys, shelf, -jnp.inf), on_shelf(prices, shelf, 0))
+        (most, item), (least, place) = first_largest(scores(outside, prices)), first_largest(-own)
+        exchange, out = most > -least, take(shelf, jnp.minimum(place, size - 1))
+        outside = jnp.where(exchange & (items == out), keys, outside)
+        outside = jnp.where(exchange & (items == item), -jnp.inf, outside)
+        shelf = jnp.where(own > -jnp.inf, shelf, EMPTY)
+        shelf = jnp.where(exchange & (positions(size) == place), item, shelf)
+        new = revenue(on_shelf(utilities, shelf, -jnp.inf), on_shelf(prices, shelf, 0))
+        best = jnp.where(new >= earned, shelf, best)
+        return exchange | (new > earned), shelf, outside, best, jnp.fmax(new, earned)
+
+    empty = jnp.full(size, EMPTY, jnp.int32)
+    first = jnp.asarray(True), empty, keys, empty, jnp.zeros((), prices.dtype)
+    return jax.lax.while_loop(lambda x: x[0], improve, first)[3]
 
 
 def least_revenue(low: Array, high: Array, prices: Array) -> Array:

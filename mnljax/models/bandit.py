@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 from mnljax import validation
-from mnljax.backend.axes import dot, first_largest, positions, top, total
+from mnljax.backend.axes import dot, first_largest, positions, total
 from mnljax.backend.lanes import over_last_axis
 from mnljax.backend.matrices import matmul, matvec, row_products, transposed
 from mnljax.kernels import shelves
@@ -143,7 +143,7 @@ class BanditModel(Node, Coordinates):
             return direction(jax.random.normal(key, (self.dim,)))
         if self.prices is None:
             return jax.random.randint(key, (), 0, self.size, jnp.int32)
-        chosen = top(jax.random.uniform(key, (self.size,)), min(self.shelf, self.size))[1]
+        chosen = jax.lax.top_k(jax.random.uniform(key, (self.size,)), min(self.shelf, self.size))[1]
         return jnp.pad(chosen, (0, self.shelf - len(chosen)), constant_values=shelves.EMPTY)
 
     def shown(self, choice: Array) -> Array:

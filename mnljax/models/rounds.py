@@ -15,7 +15,8 @@ from mnljax.validation import require
 
 def checked_choices(model: BanditModel, name: str, given: Any, leading: int, size: int) -> Any:
     """Choices among `size` items, after some `leading` axes. Short shelves are filled up."""
-    if model.prices is not None and leading and not hasattr(given, "shape"):
+    is_ragged = getattr(given, "dtype", object) == object  # noqa: E721
+    if model.prices is not None and leading and is_ragged:
         given = [np.ravel(row).tolist() for row in given]
         longest = max(map(len, given), default=0)
         given = [row + [EMPTY] * (longest - len(row)) for row in given]

@@ -12,10 +12,11 @@ from jax import Array
 
 from mnljax.backend.axes import dot, total
 from mnljax.backend.matrices import inverse_cholesky, matvec, transposed
-from mnljax.kernels.linalg import ROUNDING_ULPS, diagonal, identity
+from mnljax.kernels.linalg import ROUNDING_ULPS, diagonal, identity, rounded_up, rounding_share
 
 _RANGE, _HALVINGS = 32.0, 18  # of the logarithm of the ball's weight
-_FULL_STEPS, _MOST_STEPS = 6, 40
+_LEAST_NATS = 1e-4  # that weight, times the radius squared
+_MOST_STEPS = 40
 _SETTLED_LOGIT, _SETTLED_NATS = 0.1, 1e-3  # a last step changes logits and L by less
 
 
@@ -34,12 +35,10 @@ def _step(region: Sublevel, x: Array, theta: Array, moments: Any) -> tuple[Array
     """
     loss, gradient, hessian = moments
     outside, unit = (dot(theta, theta) - region.radius**2) / 2, identity(len(x), x.ndim - 1)
-    scale = total(diagonal(hessian)) + 1 / region.radius**2
-    least = ROUNDING_ULPS * jnp.finfo(x.dtype).eps * scale
 
     def best(log_weight: Array) -> Array:
-        weight = least * jnp.exp(log_weight)
-        whitener = inverse_cholesky(hessian + weight * unit)
+        weight = _LEAST_NATS / region.radius**2 * jnp.exp(log_weight)
+        whitener = inverse_cholesky(rounded_up(hessian + weight * unit))
         slope, along = matvec(whitener, gradient + weight * theta), matvec(whitener, x)
         room = jnp.maximum(dot(slope, slope) - 2 * (loss - region.level + weight * outside), 0)
         length = jnp.sqrt(room) * jax.lax.rsqrt(dot(along, along) + jnp.finfo(x.dtype).tiny)
@@ -51,7 +50,7 @@ def _step(region: Sublevel, x: Array, theta: Array, moments: Any) -> tuple[Array
         beyond = dot(theta + step, theta + step) > region.radius**2
         return jnp.where(beyond, low + width, low), width / 2, step
 
-    first = jnp.zeros_like(scale + outside), jnp.asarray(_RANGE / 2, x.dtype), jnp.zeros_like(x)
+    first = jnp.zeros_like(loss + outside), jnp.asarray(_RANGE / 2, x.dtype), jnp.zeros_like(x)
     step = jax.lax.fori_loop(0, _HALVINGS, halve, first)[2]
     return step, dot(x, step)
 
@@ -64,25 +63,33 @@ def highest(region: Sublevel, x: Array, centre: Array, at_centre: Any) -> Array:
     """
 
     def advance(carry: Any) -> Any:
-        count, going, theta, step, _ = carry
-        spread = region.reach * jnp.sqrt(dot(step, step)) + 1e-6
-        share = jnp.where(count < _FULL_STEPS, 1, jnp.log(1 + spread) / spread / 2)
+        count, going, theta, step, share, _ = carry
         theta = jnp.where(going, theta + share * step, theta)
         moments = region.moments(theta)
-        step = _step(region, x, theta, moments)[0]
+        last, step = step, _step(region, x, theta, moments)[0]
+        # Where curvature is slight, whole steps can swing from side to side for ever.
+        swings = dot(step, last) < -dot(last, last) / 2
+        share = jnp.where(swings, share / 2, jnp.minimum(1.5 * share, 1))
         rough = dot(step, matvec(moments[2], step)) > _SETTLED_NATS
         rough |= jnp.abs(dot(x, step)) > _SETTLED_LOGIT
-        return count + 1, going & rough, theta, step, moments
+        return count + 1, going & rough, theta, step, share, moments
 
     def spread(table: Array) -> Array:
         return jnp.broadcast_to(table, (*table.shape[:-1], x.shape[-1]))
 
     theta, moments = jax.tree.map(spread, (centre, tuple(at_centre)))
     first = jnp.int32(0), jnp.ones(x.shape[-1], bool), theta, _step(region, x, theta, moments)[0]
-    _, _, theta, _, (loss, gradient, hessian) = jax.lax.while_loop(
-        lambda carry: carry[1].any() & (carry[0] < _MOST_STEPS), advance, (*first, moments)
+    _, _, theta, _, _, (loss, gradient, hessian) = jax.lax.while_loop(
+        lambda carry: carry[1].any() & (carry[0] < _MOST_STEPS),
+        advance,
+        (*first, jnp.ones_like(x[0]), moments),
     )
     farthest = region.radius + jnp.sqrt(dot(theta, theta))
     hessian *= 2 / (2 + region.reach * farthest)
-    rounding = jnp.finfo(x.dtype).eps * (8 * loss + total(diagonal(hessian)) * farthest**2)
-    return dot(x, theta) + _step(region, x, theta, (loss - rounding, gradient, hessian))[1]
+    # Rounding is allowed for in the curvature, or in the level if that is nearly singular.
+    metric = rounded_up(hessian + _LEAST_NATS / region.radius**2 * identity(len(x), 1))
+    share, eps = rounding_share(metric, inverse_cholesky(metric)), jnp.finfo(x.dtype).eps
+    singular = ROUNDING_ULPS * total(diagonal(hessian)) * farthest**2
+    loss -= eps * (8 * loss + jnp.where(share < 1 / 2, 0, singular)) + _LEAST_NATS
+    hessian *= jnp.where(share < 1 / 2, 1 - share, 1)
+    return dot(x, theta) + _step(region, x, theta, (loss, gradient, hessian))[1]

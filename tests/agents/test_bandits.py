@@ -129,3 +129,22 @@ def test_conformance(name):
 def test_an_agent_that_does_not_fit_is_refused(name, env, message):
     with pytest.raises(ValueError, match=message):
         mj.run(KEY, env(), PLAIN_AGENTS[name](), 2)
+
+
+@pytest.mark.usually
+@pytest.mark.parametrize("shelf", [1, 2])
+def test_features_in_raw_units_do_not_void_the_certificate(shelf):
+    rng = np.random.default_rng(0)
+    rooms = np.column_stack([np.ones(8), rng.uniform(60, 300, 8), rng.integers(1, 6, 8)])
+    theta, keys = [-0.5, -0.01, 0.6], jax.random.split(KEY, 4000)
+    env = (
+        mj.envs.logistic_bandit(rooms, theta)
+        if shelf == 1
+        else mj.envs.assortment_bandit(rooms, 1, theta, shelf)
+    )
+    log = jax.vmap(
+        lambda key: mj.rollout(key, env, env.model.any_choice(jax.random.fold_in(key, 1)))
+    )(keys)
+    agent = mj.agents.certified_ucb()
+    plan = agent.plan(KEY, env.model, mj.replay(agent, env.model, log).state)
+    assert mj.optimal_value(env) - mj.policy_value(env, plan.policy) <= plan.certificate < 0.5

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import mnljax as mj
@@ -65,7 +66,7 @@ def test_a_log_of_shelves_is_fitted():
     places = (shown @ [1, 0.01] + rng.gumbel(size=(200, 3))).argmax(1)
     bought = np.column_stack([np.full(200, -1), shelves])[np.arange(200), places]
     model = items(offered[0], 1, None, shelf=3, bound=5)
-    found = mj.fit(model, mj.logged(model, offered, shelves.tolist(), outcomes=bought))
+    found = mj.fit(model, mj.logged(model, offered, pd.Series(shelves.tolist()), outcomes=bought))
     np.testing.assert_allclose(found.theta, choices.fit(shown, places)[0], rtol=1e-4)
     with pytest.raises(ValueError, match="not on the shelf"):
         mj.logged(model, None, [[0, 1]], outcomes=[2])

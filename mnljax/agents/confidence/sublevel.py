@@ -1,5 +1,6 @@
 """A bandit's likelihood sets: {θ in the ball: L(θ) ≤ level}. docs/certified.md has a proof."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -10,16 +11,26 @@ from mnljax.agents.confidence.ellipsoid import EllipsoidRegion
 from mnljax.agents.estimators.rows import RowEstimate
 from mnljax.agents.parts import ConfidenceSet, WithRadius
 from mnljax.agents.settings import Episode, Formula, recorded
-from mnljax.backend.axes import dot, largest, total
+from mnljax.backend.axes import choose, dot, largest, total
 from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels import likelihood
 from mnljax.kernels.likelihood_set import least_complexity, smoothing_costs
-from mnljax.kernels.linalg import ROUNDING_ULPS, diagonal, identity, squared_norm, whiten
-from mnljax.kernels.omd import Observation
-from mnljax.kernels.rows import Moments
+from mnljax.kernels.linalg import (
+    ROUNDING_ULPS,
+    diagonal,
+    identity,
+    rounded_up,
+    rounding_share,
+    squared_norm,
+    whiten,
+)
+from mnljax.kernels.omd import Curvature, Observation
+from mnljax.kernels.rows import Moments, summed_matrices
 from mnljax.models import BanditModel
 from mnljax.pytree import Node, Scalar
 from mnljax.solvers import sublevel
+
+_NARROWINGS = 3  # each about halves the logarithm of the ellipsoid's excess
 
 
 class SublevelRegion(Node):
@@ -86,45 +97,59 @@ class MixtureSet(Node, ConfidenceSet[BanditModel, SublevelRegion]):
     def region(self, model: BanditModel, estimator: Any, state: Any) -> SublevelRegion:
         at_centre, ridge = estimator.moments(model, state), MixturePrior()(model, 1)
         (bound, lengths), eps = model.ball, jnp.finfo(state.theta.dtype).eps
-        lengths, theta = lengths[:, 0, 0], state.theta[:, 0, 0] * lengths[:, 0, 0]
-        curvature = at_centre.hessian[:, :, 0, 0] / lengths / lengths[:, None]
-        lift = ROUNDING_ULPS * eps * diagonal(curvature)
-        metric = curvature + identity(model.dim) * (ridge + lift)
-        whitener = inverse_cholesky(metric)
-        spread, leverage = _smoothing(state, whitener / lengths)
+        lengths = lengths[:, 0, 0]
+        # All else is in coordinates where the ball is round. The rows are stored in others.
+        theta, scales = state.theta[:, 0, 0] * lengths, lengths * lengths[:, None]
+        gradient = at_centre.gradient[:, 0, 0] / lengths + ridge * theta
+        farthest = bound + jnp.sqrt(dot(theta, theta))
+        widest = min(model.shelf, 2) * state.reach / model.feature_scale * farthest
+
+        def metric_of(hessian: Array) -> Array:
+            return rounded_up(hessian[:, :, 0, 0] / scales + ridge * identity(model.dim))
+
+        whitener = inverse_cholesky(metric_of(at_centre.hessian))
+        spread = state.rows.over(partial(_smoothing_costs, state.theta, whitener / lengths))
         level = least_complexity(spread, whitener, ridge) - jnp.log(self.delta)
         level += 8 * eps * at_centre.loss[0, 0]
 
-        # The set is within F(θ) − F(θ̂) ≤ most, where F is L plus the penalty.
-        farthest = bound + jnp.sqrt(dot(theta, theta))
-        most = level + ridge * bound**2 / 2
-        pull = matvec(whitener, at_centre.gradient[:, 0, 0] / lengths + ridge * theta)
-        slope, widest = jnp.sqrt(dot(pull, pull)), 2 * state.reach / model.feature_scale * farthest
-        rounding = 2 * largest(lift) * farthest**2
-        by_ball = _root(1, slope * (2 + widest), most * (2 + widest) + rounding)
-        flat = 1 - slope * leverage
-        by_leverage = _root(flat, most * leverage + 2 * slope, 2 * most + rounding)
-        radius = jnp.where(flat > 0, jnp.minimum(by_ball, by_leverage), by_ball)
-        stored = (metric * lengths * lengths[:, None])[:, :, None, None]
+        def ellipsoid(hessian: Array) -> tuple[Array, Array, Array]:
+            """Around the set, given a curvature that holds all over it."""
+            whitener = inverse_cholesky(metric := metric_of(hessian))
+            # Rounding is allowed for as a share of the curvature, unless that is nearly singular.
+            share = rounding_share(metric, whitener)
+            singular = 2 * ROUNDING_ULPS * eps * largest(diagonal(metric)) * farthest**2
+            kept, extra = choose(share < 1 / 2, (1 - share, 0 * share), (1 + 0 * share, singular))
+            slope = dot(pull := matvec(whitener, gradient), pull)
+            most = 2 * level + ridge * bound**2 + extra
+            return metric, whitener, (jnp.sqrt(slope) + jnp.sqrt(slope + kept * most)) / kept
+
+        def narrowed(_: int, last: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            known = last[2] * last[1] / lengths
+            return ellipsoid(state.rows.over(partial(_flattened, state.theta, known, widest)))
+
+        first = ellipsoid(at_centre.hessian * 2 / (2 + widest))
+        metric, _, radius = jax.lax.fori_loop(0, _NARROWINGS, narrowed, first)
+        stored = (metric * scales)[:, :, None, None]
         outer = EllipsoidRegion(state.theta, stored, radius, state.episodes + 1)
         return SublevelRegion(model, state, at_centre, level + ridge * dot(theta, theta) / 2, outer)
 
 
-def _root(square: Any, linear: Array, constant: Array) -> Array:
-    """The largest t with square·t² ≤ linear·t + constant."""
-    return (linear + jnp.sqrt(linear**2 + 4 * square * constant)) / (2 * square)
+def _about(theta: Array, whitener: Array, seen: Observation) -> tuple[Array, Array, Array]:
+    """Each row's log-probabilities, its centred features, and their squared norms."""
+    log_p = likelihood.log_softmax(theta, seen.features, seen.offsets)
+    centred = likelihood.centred(jnp.exp(log_p), seen.features)
+    variances = squared_norm(whiten(whitener[..., None, None], centred))
+    return log_p, centred, jnp.where(seen.offsets > -jnp.inf, variances, 0)
 
 
-def _smoothing(state: RowEstimate, whitener: Array) -> tuple[Array, Array]:
-    """The summed `smoothing_costs`, and the most that a unit step can part a row's logits."""
+def _smoothing_costs(theta: Array, whitener: Array, seen: Observation) -> Array:
+    log_p, _, variances = _about(theta, whitener, seen)
+    return total(smoothing_costs(log_p, variances)[:, 0].T)
 
-    def of_group(seen: Observation) -> tuple[Array, Array]:
-        log_p = likelihood.log_softmax(state.theta, seen.features, seen.offsets)
-        centred = likelihood.centred(jnp.exp(log_p), seen.features)
-        variances = squared_norm(whiten(whitener[..., None, None], centred))
-        variances = jnp.where(seen.offsets > -jnp.inf, variances, 0)
-        norms = jnp.sqrt(variances)
-        costs = smoothing_costs(log_p, variances)[:, 0]
-        return total(costs.T), largest(jnp.minimum(2 * largest(norms), total(norms))[0])
 
-    return state.rows.over(of_group, lambda x, y: (x[0] + y[0], jnp.maximum(x[1], y[1])))
+def _flattened(theta: Array, whitener: Array, widest: Array, seen: Observation) -> Array:
+    """The rows' Hessians, each lowered by as much as it can fall on a unit ellipsoid."""
+    log_p, centred, variances = _about(theta, whitener, seen)
+    norms = jnp.sqrt(variances)
+    apart = jnp.minimum(jnp.minimum(2 * largest(norms), total(norms)), widest)
+    return summed_matrices(Curvature(jnp.exp(log_p) * 2 / (2 + apart), centred), seen.block, theta)

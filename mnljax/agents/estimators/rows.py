@@ -9,7 +9,7 @@ from jax import Array
 from mnljax.agents.parts import Estimator
 from mnljax.agents.settings import Episode, Setting, formula, prior_shape, recorded, resolve
 from mnljax.agents.states import Stamped
-from mnljax.backend.axes import largest, take, total
+from mnljax.backend.axes import choose, largest, take, total
 from mnljax.backend.matrices import matvec, transposed
 from mnljax.kernels import likelihood
 from mnljax.kernels.linalg import block_dot, rounded_up, safe_sqrt, sandwich, solved
@@ -92,7 +92,10 @@ class RowLikelihood(Node, Estimator[Any, RowEstimate]):
                 step = model.ball.nearest(theta + step, metric) - theta
             by_length = state.reach**2 * block_dot(lengths * step, lengths * step)
             by_data = jnp.abs(block_dot(step, matvec(state.gram, step)))
-            return step, 2 * largest(jnp.sqrt(jnp.minimum(by_length, by_data)))
+            spread = 2 * largest(jnp.sqrt(jnp.minimum(by_length, by_data))) + 1e-30
+            # Along a direction with hardly any curvature, steps of pure rounding would never end.
+            last = largest(block_dot(step, matvec(metric, step))) < 8 * jnp.finfo(step.dtype).eps
+            return choose(last, (step * jnp.log1p(spread) / spread, 0 * spread), (step, spread))
 
         theta, _ = damped_newton(improve, state.theta, MOST_STEPS - 1)
         return state.replace(theta=jnp.where(state.episodes > state.rows.room, jnp.nan, theta))

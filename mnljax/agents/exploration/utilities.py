@@ -21,6 +21,7 @@ from mnljax.planning import Plan
 from mnljax.pytree import Node, Scalar
 
 _LARGE_CATALOGUE = 2**14  # features, from which one run fills a CPU's vectors and its cache
+_MANY_SEARCHES = 16  # arms that fill a vector, so that no run need wait for another's search
 _PATIENCE = 3  # tuned, as in `LogitShift`
 
 
@@ -135,11 +136,18 @@ class HighestUtilities(UtilityRule):
     def solve(self, key: Array, model: Any, region: Any) -> Any:
         return Choice.best(model, region.highest())
 
+    def vectorises_alone(self, model: BanditModel) -> bool:
+        return model.size >= _MANY_SEARCHES
+
 
 class CertifiedUtilities(UtilityRule):
     """The rule of `certified_ucb`: bounds from an ellipsoid, and for arms from the set itself."""
 
     fits: ClassVar = (MixtureSet,)
+
+    def vectorises_alone(self, model: BanditModel) -> bool:
+        searches = model.prices is None and model.size >= _MANY_SEARCHES
+        return searches or super().vectorises_alone(model)
 
     def solve(self, key: Array, model: Any, region: Any) -> Any:
         if model.items is None:
