@@ -51,7 +51,7 @@ def tune(*names: str) -> None:
 
     def row(name: str) -> list[object]:
         options, agents = list(TUNED[name]), {}
-        scale = 2 if name == "ofuglb" else 1  # whose radius is in nats
+        scale = {"ofuglb": 2, "ucb_mnl": 4}.get(name, 1)  # a radius in nats, or in a Gram norm
         for values in product(*(scale * RADII, PRIORS)[: len(options)]):
             setting = dict(zip(options, map(float, values), strict=True))
             with mock.patch.dict(TUNED, {name: setting}):

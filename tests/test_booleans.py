@@ -11,7 +11,7 @@ import mnljax as mj
 from mnljax import validation
 from mnljax.experiments.catalogue import AGENTS, ENVS
 
-NEED_ARRAYS = "from_", "linear_quadratic"
+NEED_ARRAYS = "from_", "linear_quadratic", "logistic_bandit", "assortment_bandit", "unknown_rewards"
 
 
 @pytest.mark.parametrize("name", [*AGENTS, *(x for x in ENVS if not x.startswith(NEED_ARRAYS))])
@@ -20,7 +20,7 @@ def test_no_built_in_takes_a_boolean_for_a_number(name):
     parameters = inspect.signature(factory).parameters
     required = {own for own, one in parameters.items() if one.default is one.empty}
     given = {"key": jax.random.key(0)} if "key" in required else {}
-    for option in parameters.keys() - required - {"shared"}:
+    for option in parameters.keys() - required - {"shared", "fresh", "equal_prices"}:
         with pytest.raises(ValueError, match=f"^{option} is (a boolean|True)"):
             factory(**given, **{option: True})
 

@@ -30,13 +30,13 @@ TUNED: dict[str, dict[str, float]] = {
     "exp_psrl": {"regularization": 0.18, "warm_up": 3.0},
     "greedy": {},
     # By `python -m benchmarks.bandits tune`.
-    "ofuglb": {"radius": 1.0},
-    "ofuglb_e": {"radius": 1.0, "regularization": 1.0},
-    "ecolog": {"radius": 1.0, "regularization": 1.0},
-    "glb_omd": {"radius": 1.0, "regularization": 1.0},
-    "ofu_mnl_plus": {"radius": 1.0, "regularization": 1.0},
-    "ucb_mnl": {"radius": 1.0, "regularization": 1.0},
-    "ts_mnl": {"radius": 1.0, "regularization": 1.0},
+    "ofuglb": {"radius": 2.0},
+    "ofuglb_e": {"radius": 1.0, "regularization": 0.03},
+    "ecolog": {"radius": 1.0, "regularization": 0.15},
+    "glb_omd": {"radius": 1.0, "regularization": 0.75},
+    "ofu_mnl_plus": {"radius": 1.0, "regularization": 0.75},
+    "ucb_mnl": {"radius": 4.0, "regularization": 3.75},
+    "ts_mnl": {"radius": 2.0, "regularization": 3.75},
 }
 
 

@@ -22,7 +22,7 @@ def abrupt_switch(
     key: Array, *, at: int = 1001, states: int = 8, actions: int = 6, horizon: int = 12
 ) -> Env:
     """A `decoy_chain` in which another action is the hidden one from episode `at` on."""
-    actions = validation.count("actions", actions, least=3)
+    actions, at = validation.count("actions", actions, least=3), validation.count("at", at, least=2)
     first = decoy_chain(key, states=states, actions=actions, horizon=horizon)
     theta = first.theta
     return switching([first, first.with_theta(theta.at[1:].set(jnp.roll(theta[1:], 1)))], [at])
