@@ -18,6 +18,7 @@ from mnljax.experiments.catalogue import BANDIT_AGENTS, PLAIN_AGENTS
 
 ROUNDS = 1000
 FOR_SHELVES = "ofu_mnl_plus", "ucb_mnl", "ts_mnl"
+KEEP_ROWS = "ofuglb", "ofuglb_e", "ucb_mnl", "ts_mnl"
 RADII, PRIORS = 2.0 ** np.arange(-2, 3), (0.03, 0.15, 0.75, 3.75)
 
 
@@ -69,7 +70,8 @@ def _compare(names: list[str], seeds: int, **options: str) -> None:
     def row(name: str) -> list[object]:
         agent = PLAIN_AGENTS[name](**options if name in BANDIT_AGENTS else {})
         arms_only = name in BANDIT_AGENTS and name not in FOR_SHELVES
-        table = regrets(envs, {name: agent}, seeds, arms_only).xs(name, level=1)
+        own = seeds if name in KEEP_ROWS or options else 16 * seeds
+        table = regrets(envs, {name: agent}, own, arms_only).xs(name, level=1)
         assert not table["failed"].any()
         cells = (
             interval(*table.loc[env, ["regret", "half_width"]]) if env in table.index else ""

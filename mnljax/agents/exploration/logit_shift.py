@@ -9,6 +9,7 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, Pair
+from mnljax.agents.estimators.adaptive import AdaptiveFilter
 from mnljax.agents.exploration.utilities import GrowingBonus
 from mnljax.agents.parts import Rule
 from mnljax.agents.settings import Episode, recorded
@@ -46,6 +47,8 @@ class LogitShift(Node, Rule[EllipsoidRegion]):
     fits: ClassVar = (Ellipsoid,)
 
     def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
+        if isinstance(estimator, AdaptiveFilter):  # tuned: a fixed prior had less regret
+            estimator = estimator.replace(adapts=0.0)
         return estimator, confidence, GrowingBonus(self.growth)
 
     def constants(self, model: FiniteModel, episode: Episode) -> dict[str, Array]:

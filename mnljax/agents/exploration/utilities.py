@@ -97,7 +97,7 @@ class UtilityBonus(UtilityRule):
 class GrowingBonus(UtilityRule):
     """The rule of `logit_ucb`: β² = radius² + `growth`·½·log(1 + k/3n) in round k.
 
-    The error of an item's utility is worth n samples, so one that is neglected is tried again.
+    The error of an item's utility is worth n fair coins, so one that is neglected is tried again.
     """
 
     growth: Scalar
@@ -113,8 +113,7 @@ class GrowingBonus(UtilityRule):
             return _most_hopeful_arm(model, region, radius(jnp.sqrt(region.episode)))
         theta, whitener = _centre_and_whitener(region)
         utilities, widths = model.utilities(theta), model.widths(whitener)
-        odds = jnp.exp(-jnp.abs(utilities))
-        per_sample = widths**2 * odds / (1 + odds) ** 2
+        per_sample = widths**2 / 4  # of a fair coin, since an estimate near 0 or 1 may be wrong
         return Choice.best(model, utilities + radius(region.episode * per_sample) * widths)
 
 

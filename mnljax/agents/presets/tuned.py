@@ -35,7 +35,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ecolog": {"radius": 1.0, "regularization": 0.15},
     "glb_omd": {"radius": 1.0, "regularization": 0.75},
     "ofu_mnl_plus": {"radius": 1.0, "regularization": 0.75},
-    "ucb_mnl": {"radius": 4.0, "regularization": 3.75},
+    "ucb_mnl": {"radius": 8.0, "regularization": 3.75},
     "ts_mnl": {"radius": 2.0, "regularization": 3.75},
 }
 
