@@ -57,7 +57,7 @@ def test_list_shows_every_agent_with_its_parameters():
     assert all(
         f"  {name}(" in printed
         for name in mj.agents.__all__
-        if name.islower() and name not in ("theory", "takes_pieces")
+        if name.islower() and name not in ("theory", "takes_pieces", "with_room")
     )
     assert "sysadmin(machines=6, horizon=10, bound=auto)" in printed
 

@@ -178,9 +178,9 @@ class Resumable[M: Model, S](Agent[M, S]):
         state, rewards = parted(state)
         self._require_form(model, state)
         require_fitting(model, rewards)
+        rewards = rewards and rewards.for_range(model)
         if (stamp := _stamp(state)) is None:
             return joined(state, rewards)
-        rewards = rewards and rewards.for_range(model)
         own: Any = self.laid_out(model, state)
         state = _bare(state)
         if self.reads_features:

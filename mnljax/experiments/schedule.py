@@ -53,7 +53,7 @@ def fitting_threads(experiment: Experiment, todo: Sequence[Job], threads: list[A
             tile.form.width,
             bool(experiment.asked),
         )
-        + 3 * size_of(stores(programs.advance.returns))
+        + 3 * size_of(stores(programs and programs.advance.returns))
         for programs, tile in {job.programs: job.tile for job in todo}.items()
     )
     need, left = max(needs, default=1), devices.device_bytes(threads[0])

@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from mnljax import memory, validation
-from mnljax.kernels.omd import Iterate, mirror_step
+from mnljax.kernels.omd import Curvature, Iterate, mirror_step
 from mnljax.kernels.projection import Ball
 
 
@@ -19,6 +19,15 @@ class OMDState(NamedTuple):
     hessian_lost: Array  # what rounding has left out of that sum
     theta_lost: Array  # [d], the part of the steps so far that was too small for the parameters
     regularization: Array  # the λ that `hessian` holds, which a schedule may change
+
+
+class _Stacked(Curvature):
+    """Of a whole batch, whose rows are too many to add one by one."""
+
+    @property
+    def matrix(self) -> Array:
+        weights, rows = self
+        return jnp.matmul(rows.T, weights[:, None] * rows, precision="highest")
 
 
 class _Batch(NamedTuple):
@@ -31,13 +40,16 @@ class _Batch(NamedTuple):
     def gradient(self, theta: Array) -> Array:
         return self.slope
 
-    def hessian(self, theta: Array) -> Array:
+    def curvature(self, theta: Array, factor: Array) -> _Stacked:
         """Σ Cov φ, with the logits' Jacobian for φ: Eq. 7 if they are linear, else Gauss-Newton."""
         logits, features = self.logits(theta[:, 0]), jax.jacfwd(self.logits)(theta[:, 0])
         p = jax.nn.softmax(logits, where=logits != -jnp.inf)[..., None]
         features = jnp.where(p > 0, features, 0)
         rows = (features - (p * features).sum(axis=1, keepdims=True)).reshape(-1, len(theta))
-        return jnp.matmul(rows.T, p.reshape(-1, 1) * rows, precision="highest")
+        return _Stacked(factor * p.ravel(), rows)
+
+    def hessian(self, theta: Array) -> Array:
+        return self.curvature(theta, jnp.ones((), theta.dtype)).matrix
 
     def spread(self, local: Array, blocks: int) -> Array:
         return local[..., None]

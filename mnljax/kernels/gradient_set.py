@@ -63,7 +63,9 @@ class GradientSet(NamedTuple):
         features, offsets, block, counts = map(in_order, self.data[:4])
         counts *= places < pairs
         data = Counts(features, offsets, block, counts, self.data.regularization).with_products()
-        tables = {name: grouped(x) for name, x in _turned(data)._asdict().items() if jnp.ndim(x)}
+        tables = {
+            name: grouped(x) for name, x in _turned(data)._asdict().items() if getattr(x, "ndim", 0)
+        }
         fitted = grouped(data.surplus(data.probabilities(self.estimate)))
         return many._replace(visited=_Visited(tables, fitted, -(-(visits > 0).sum() // _GROUP)))
 

@@ -110,7 +110,7 @@ class LinearGaussianModel(Node):
 
     def completed(self, log: Log) -> Rows:
         paid = -np.asarray(_costs(self, log.rows.states, log.rows.actions))
-        log.require_rewards(paid, np.maximum(-paid, np.mean(-paid)))
+        log.require_rewards(paid, np.maximum(-paid, -paid.sum() / max(paid.size, 1)))
         return log.rows._replace(outcomes=log.rows.next_states, rewards=paid)
 
     def cost(self, state: Array, action: Array) -> Array:

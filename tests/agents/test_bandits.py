@@ -47,7 +47,7 @@ def played(agent, oracle, shelf, rounds, check):
         chosen = np.ravel(plan.policy)[np.ravel(plan.policy) >= 0]
         check(number, items, np.asarray(plan.q), chosen)
         outcome = rng.choice(len(chosen) + 1, p=softmax(np.append(0, items[chosen] @ THETA)))
-        told = outcome if shelf == 1 else np.append(-1, chosen)[outcome]
+        told = outcome if shelf == 1 else [-1, *chosen][outcome]
         state = agent.update(today, state, mj.Trajectory(None, plan.policy, told))
         oracle.learn(items[chosen], outcome)
     return model, state

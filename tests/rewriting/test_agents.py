@@ -58,6 +58,7 @@ def test_the_same_log_gives_the_same_plan(name):
     first = written.random_written(2, S=3, A=2, U=2, H=3)._replace(slack=100)
     env, agent, policy = first.env(), EVERY_AGENT[name](), written.sensible_policy(first)
     log = jax.vmap(lambda key: mj.rollout(key, env, policy))(jax.random.split(KEY, 10))
+    log = log.replace(rewards=None)  # which a rewriting changes
 
     def advantages(problem):
         model = problem.env().model
@@ -75,6 +76,7 @@ def test_the_same_log_gives_the_same_errors_and_the_same_times_to_plan():
     env, agent = first.env(), mj.agents.replanning(mj.agents.logit_ucb())
     policy = written.sensible_policy(first)
     log = jax.vmap(lambda key: mj.rollout(key, env, policy))(jax.random.split(KEY, 30))
+    log = log.replace(rewards=None)  # which a rewriting changes
 
     def found(problem):
         model = problem.env().model

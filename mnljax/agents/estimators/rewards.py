@@ -79,6 +79,7 @@ class RewardCounts(Node):
         """The same data, as shares of this model's range."""
         ends = self.none(model).ends
         shift, scale = (self.ends[0] - ends[0]) / ends[1], self.ends[1] / ends[1]
+        scale = jnp.where(self.ends[1] == ends[1], 1, scale)  # exactly, however XLA divides
         sums, lost = (jnp.stack([n, scale * x + shift * n]) for n, x in (self.sums, self.lost))
         return self.replace(sums=sums, lost=lost, ends=ends)
 

@@ -62,12 +62,20 @@ def rewhitened(env: Any, played: Any) -> Any:
 def with_same_features(env: Any, like: LogitModel) -> Any | None:
     """The environment with exactly the stored features of `like`, if they are its own."""
     held = Frame.of(like).holding(env)
-    for name in ("features", "origins", "offsets", "block"):
-        new, old = (np.asarray(getattr(x, name)) for x in (held.model, like))
+    for new, old in zip(_unanchored(held.model), _unanchored(like), strict=True):
         if new.shape != old.shape or not np.allclose(new, old, rtol=2e-6, atol=2e-6):
             return None
     fields = {name: getattr(like, name) for name in (*_FEATURE_FIELDS, "offsets")}
     return held.replace(model=held.model.replace(**fields))
+
+
+def _unanchored(model: LogitModel) -> tuple[np.ndarray, ...]:
+    """Its tables, whichever outcome of each pair its features were stored relative to."""
+    features, offsets = np.asarray(model.features, float), np.asarray(model.offsets)
+    exists = offsets[:, None, : features.shape[2]] > -np.inf
+    mean = features.sum(axis=0, where=exists) / exists.sum(axis=0)
+    centres = mean + np.asarray(model.origins)
+    return np.where(exists, features - mean, 0), centres, offsets, np.asarray(model.block)
 
 
 def as_one_block(env: Any) -> Any:

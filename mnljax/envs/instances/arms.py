@@ -8,9 +8,11 @@ import numpy as np
 from jax import Array
 
 from mnljax import validation
-from mnljax.envs.importers.bandits import assortment_bandit, logistic_bandit
+from mnljax.envs.importers.bandits import MOST_ITEMS, assortment_bandit, logistic_bandit
 from mnljax.envs.instances.random import unit_vectors
 from mnljax.envs.protocols import Env
+
+_MOST_DIMENSIONS, _MOST_FEATURES = 2**12, 2**26
 
 
 def random_arms(
@@ -23,7 +25,7 @@ def random_arms(
     fresh: bool = True,
 ) -> Env:
     """Arms uniform in the unit ball, as in Lee, Yun and Jun (2024). `bound` is norm + 1."""
-    arms, dim = validation.count("arms", arms), validation.count("dim", dim)
+    arms, dim = _sizes("arms", arms, dim)
     norm = validation.number("norm", norm, zero=True)
     arm_key, theta_key = jax.random.split(validation.random_key(key))
 
@@ -49,7 +51,8 @@ def random_items(
 
     Prices are uniform on [0, 1], or all 1.
     """
-    items, dim = validation.count("items", items), validation.count("dim", dim)
+    items, dim = _sizes("items", items, dim)
+    shelf = validation.count("shelf", shelf, most=MOST_ITEMS)
     item_key, theta_key = jax.random.split(validation.random_key(key))
     edge = dim**-0.5
 
@@ -69,6 +72,7 @@ def random_items(
 
 def bandit_suite(key: Array, *, dim: int = 6, arms: int = 40) -> dict[str, Env]:
     """Four bandits with fixed arms, by name. Each has a constant feature, and needs exploring."""
+    arms, dim = _sizes("arms", arms, dim)
     dim, arms = validation.count("dim", dim, least=3), validation.count("arms", arms, least=2 * dim)
     keys = jax.random.split(validation.random_key(key), 7)
 
@@ -100,3 +104,8 @@ def bandit_suite(key: Array, *, dim: int = 6, arms: int = 40) -> dict[str, Env]:
             assortment_bandit, [0, *np.where(best, 0, -3)], mixed, prices, shelf=2
         ),
     }
+
+
+def _sizes(name: str, count: int, dim: int) -> tuple[int, int]:
+    dim = validation.count("dim", dim, most=_MOST_DIMENSIONS)
+    return validation.count(name, count, most=min(MOST_ITEMS, _MOST_FEATURES // dim)), dim

@@ -1,6 +1,5 @@
 """Problems that change."""
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,10 @@ def abrupt_switch(
     key: Array, *, at: int = 1001, states: int = 8, actions: int = 6, horizon: int = 12
 ) -> Env:
     """A `decoy_chain` in which another action is the hidden one from episode `at` on."""
-    actions, at = validation.count("actions", actions, least=3), validation.count("at", at, least=2)
+    actions, at = (
+        validation.count("actions", actions, least=3),
+        validation.count("at", at, least=2, most=2**31 - 1),
+    )
     first = decoy_chain(key, states=states, actions=actions, horizon=horizon)
     theta = first.theta
     return switching([first, first.with_theta(theta.at[1:].set(jnp.roll(theta[1:], 1)))], [at])
@@ -31,7 +33,7 @@ def abrupt_switch(
 def slow_rotation(
     key: Array,
     *,
-    period: Any = 4000,
+    period: int = 4000,
     states: int = 20,
     actions: int = 4,
     outcomes: int = 4,
@@ -39,7 +41,10 @@ def slow_rotation(
     horizon: int = 10,
 ) -> Env:
     """A `random_mnl` whose shared θ turns in a plane, once in `period` episodes."""
-    dim, period = validation.count("dim", dim, least=2), validation.number("period", period)
+    dim, period = (
+        validation.count("dim", dim, least=2),
+        validation.count("period", period, most=2**31 - 1),
+    )
     features, successors, rewards, (theta, other) = random_tables(
         key, states, actions, outcomes, dim, stages=2
     )
