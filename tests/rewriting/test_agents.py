@@ -32,6 +32,9 @@ def padded(problem):
     return problem.with_copy(1, rng)._replace(initial=np.append(problem.initial, 0))
 
 
+@pytest.mark.usually(
+    *(x for x in EVERY_AGENT if x not in ("greedy", "uniform", "ucrl_mnl_ll", "exp_ucrl"))
+)
 @pytest.mark.parametrize("name", [x for x in EVERY_AGENT if x not in ("greedy", "uniform")])
 def test_defaults_learn_as_well_after_every_rewriting(name, as_users_compile):
     """One tile of instances, which also covers runs that each have their own tables."""

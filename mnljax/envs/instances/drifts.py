@@ -1,6 +1,5 @@
 """Problems that change."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
