@@ -44,9 +44,9 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     def is_usual(item):
         mark = item.get_closest_marker("usually")
-        return mark is None or item.callspec.id in mark.args
+        return mark is None or (bool(mark.args) and item.callspec.id in mark.args)
 
-    marked = [item for item in items if item.get_closest_marker("usually")]
+    marked = [item for item in items if getattr(item.get_closest_marker("usually"), "args", ())]
     for _, cases in groupby(marked, lambda item: item.function):
         first, *_ = cases = list(cases)
         missing = {*first.get_closest_marker("usually").args} - {x.callspec.id for x in cases}

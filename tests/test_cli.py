@@ -36,6 +36,7 @@ def test_run_writes_results_resumes_and_prunes(tmp_path):
     assert "Resuming" not in mnljax(*command, "--episodes", 10, "--overwrite").stderr
 
 
+@pytest.mark.usually
 def test_shards_then_a_report_on_a_linear_system(tmp_path):
     (tmp_path / "e.toml").write_text(
         "seeds = 8\nepisodes = 12\n[env]\nname = 'Laplacian'\n[agents.Exp-PSRL]\nwarm_up = [3, 9]"

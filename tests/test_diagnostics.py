@@ -40,6 +40,7 @@ def test_each_diagnostic_matches_numpy(radius):
         assert_allclose(found[name], float(value), rtol=1e-4, err_msg=name)
 
 
+@pytest.mark.usually
 def test_a_sweep_records_what_each_agent_has_and_changes_no_result():
     env = mj.envs.blind_river(3, 4)
     names = "ucrl_mnl_ol", "ucrl_mnl_ll", "ucrl_mnl", "ucrl_vtr", "ucbvi"

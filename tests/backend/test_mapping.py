@@ -44,6 +44,7 @@ def test_one_key_maps_over_radii(name):
     assert_maps(lambda r: mj.run(KEY, env, factory(radius=r), 8), jnp.linspace(0.01, 0.4, 19))
 
 
+@pytest.mark.usually
 def test_instances_and_diagnostics_map():
     def run(key):
         return mj.run(key, small(key), mj.agents.ucrl_mnl_ol(), 8, diagnostics=True)
@@ -75,6 +76,7 @@ def test_runs_at_different_episodes_each_refit_on_time():
     assert_maps(more, jax.tree.map(lambda *x: jnp.stack(x), *states), checked=(0, 3, 8))
 
 
+@pytest.mark.usually
 def test_derivatives_pass_through_the_map_in_either_order(float64):
     env, keys = small(KEY), jax.random.split(KEY, 9)
 

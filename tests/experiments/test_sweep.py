@@ -59,6 +59,7 @@ def test_tiles_of_mixed_instances_match_single_runs(shape):
     assert_matches_run(mj.sweep(envs, AGENT, 2, 12, batch_size=4), envs, AGENT)
 
 
+@pytest.mark.usually
 def test_instances_may_differ_in_shape():
     envs = [instance(), mj.envs.riverswim(3, 5), instance(1)]
     results = mj.sweep(dict(zip("abc", envs, strict=True)), AGENT, 17, 12)

@@ -109,6 +109,7 @@ def covariate(middle):
     return mj.envs.from_arrays(features, successors, rewards, [-1.5 * middle, 1.5], horizon=4)
 
 
+@pytest.mark.usually
 def test_an_uncentred_covariate_beside_an_intercept():
     agents = {name: EVERY_AGENT[name]() for name in ("logit_ucb", "ucrl_mnl_ol")}
     results = mj.sweep([covariate(x) for x in (0, 100, 2024)], agents, 64, 1000, digits=1)

@@ -75,7 +75,9 @@ def fresh_features(
     words, places = divmod(np.arange(dim, dtype=np.uint32), _BITS)
 
     def make(key: Array, episode: Array) -> Env:
-        bits = jax.random.bits(jax.random.fold_in(key, episode), (*shape, words[-1] + 1), "uint32")
+        bits = jax.random.bits(
+            jax.random.fold_in(key, episode), (*shape, int(words[-1]) + 1), "uint32"
+        )
         positive = (jnp.repeat(bits, _BITS, axis=-1)[..., :dim] >> places) & 1 == 1
         return from_arrays(
             jnp.where(positive, 1, -1) / dim**0.5, successors, rewards, 3 * theta, horizon
