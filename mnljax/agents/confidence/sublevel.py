@@ -1,25 +1,27 @@
 """A bandit's likelihood sets: {θ in the ball: L(θ) ≤ level}. docs/certified.md has a proof."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.confidence.ellipsoid import EllipsoidRegion
-from mnljax.agents.estimators.rows import RowEstimate
+from mnljax.agents.estimators.rows import RowEstimate, RowLikelihood
 from mnljax.agents.parts import ConfidenceSet, WithRadius
 from mnljax.agents.settings import Episode, Formula, recorded
 from mnljax.backend.axes import choose, dot, largest, total
-from mnljax.backend.matrices import inverse_cholesky, matvec
+from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
 from mnljax.kernels import likelihood
 from mnljax.kernels.likelihood_set import least_complexity, smoothing_costs
 from mnljax.kernels.linalg import (
     ROUNDING_ULPS,
     diagonal,
     identity,
+    log_determinant,
     rounded_up,
+    sandwich,
     rounding_share,
     squared_norm,
     whiten,
@@ -30,7 +32,9 @@ from mnljax.models import BanditModel
 from mnljax.pytree import Node, Scalar
 from mnljax.solvers import sublevel
 
-_NARROWINGS = 3  # each about halves the logarithm of the ellipsoid's excess
+_WIDEST_PRIOR = 8  # a standard deviation. It is a choice, and the proof holds for any.
+_MOST_NARROWINGS = 12  # each about halves the logarithm of the ellipsoid's excess
+_SETTLED_SHRINKAGE = 0.1  # of the logarithm of a typical axis
 
 
 class SublevelRegion(Node):
@@ -47,8 +51,8 @@ class SublevelRegion(Node):
     def contains(self, theta: Array) -> Array:
         return (self.state.rows.moments(theta).loss - self.at_centre.loss).sum() <= self.level
 
-    def highest(self) -> Array:
-        """[A], the largest utility of each arm on the set. It works where the ball is round."""
+    def highest(self, items: Array) -> Array:
+        """The largest utility of each of [d, n] items on the set. It works where the ball is round."""
         model, (radius, lengths) = self.model, self.model.ball
         lengths = lengths[:, 0]
 
@@ -60,9 +64,8 @@ class SublevelRegion(Node):
             return rounded(self.state.rows.moments((theta / lengths)[:, None, None]))
 
         first = rounded(jax.tree.map(lambda x: x[..., None], self.at_centre))
-        reach = self.state.reach / model.feature_scale
-        region = sublevel.Sublevel(moments, first[0] + self.level, radius, reach)
-        arms = model.stored(model.items) / lengths
+        region = sublevel.Sublevel(moments, first[0] + self.level, radius, _reach(model, self.state))
+        arms = model.stored(items) / lengths
         return sublevel.highest(region, arms, self.theta[:, 0] * lengths, first)
 
 
@@ -78,14 +81,34 @@ class LikelihoodSet(WithRadius[BanditModel, SublevelRegion]):
 
 
 class MixturePrior(Formula[BanditModel]):
-    """λ = d/B², which makes the mixture's set smallest."""
+    """λ = d/B², which makes the mixture's set smallest if the ball is tight."""
 
     def __call__(self, model: BanditModel, episode: Episode) -> Array:
         return model.dim / model.bound**2
 
 
+class MixtureEstimate(RowEstimate):
+    prior: Any = None  # [b, b, 1, 1]; the proof needs it to stay as it was before any data
+
+    def moved(self, change: Array, inverse: Array) -> Self:
+        prior = sandwich(transposed(inverse), self.prior)
+        return super().moved(change, inverse).replace(prior=prior)
+
+
+class MixtureMode(RowLikelihood):
+    """The prior is no wider than the ball, nor than `_WIDEST_PRIOR` in a typical utility."""
+
+    def init(self, model: Any) -> MixtureEstimate:
+        first = super().init(model)
+        prior = super().ridge(model, first) + (2 / _WIDEST_PRIOR) ** 2 * model.spread[..., None]
+        return MixtureEstimate(first.theta, first.rows, first.gram, first.reach, prior=prior)
+
+    def ridge(self, model: Any, state: Any) -> Array:
+        return state.prior
+
+
 class MixtureSet(Node, ConfidenceSet[BanditModel, SublevelRegion]):
-    """Holds θ* at all times, with probability 1 − δ, around an estimate under `MixturePrior`."""
+    """Holds θ* at all times, with probability 1 − δ, around a `MixtureMode`."""
 
     delta: Scalar
 
@@ -102,15 +125,12 @@ class MixtureSet(Node, ConfidenceSet[BanditModel, SublevelRegion]):
         theta, scales = state.theta[:, 0, 0] * lengths, lengths * lengths[:, None]
         gradient = at_centre.gradient[:, 0, 0] / lengths + ridge * theta
         farthest = bound + jnp.sqrt(dot(theta, theta))
-        widest = min(model.shelf, 2) * state.reach / model.feature_scale * farthest
+        widest = _reach(model, state) * farthest
 
         def metric_of(hessian: Array) -> Array:
             return rounded_up(hessian[:, :, 0, 0] / scales + ridge * identity(model.dim))
 
-        whitener = inverse_cholesky(metric_of(at_centre.hessian))
-        spread = state.rows.over(partial(_smoothing_costs, state.theta, whitener / lengths))
-        level = least_complexity(spread, whitener, ridge) - jnp.log(self.delta)
-        level += 8 * eps * at_centre.loss[0, 0]
+        level = _evidence(state, at_centre) - jnp.log(self.delta)
 
         def ellipsoid(hessian: Array) -> tuple[Array, Array, Array]:
             """Around the set, given a curvature that holds all over it."""
@@ -120,18 +140,39 @@ class MixtureSet(Node, ConfidenceSet[BanditModel, SublevelRegion]):
             singular = 2 * ROUNDING_ULPS * eps * largest(diagonal(metric)) * farthest**2
             kept, extra = choose(share < 1 / 2, (1 - share, 0 * share), (1 + 0 * share, singular))
             slope = dot(pull := matvec(whitener, gradient), pull)
-            most = 2 * level + ridge * bound**2 + extra
+            most = jnp.maximum(2 * level + ridge * (bound**2 - dot(theta, theta)), 0) + extra
             return metric, whitener, (jnp.sqrt(slope) + jnp.sqrt(slope + kept * most)) / kept
 
-        def narrowed(_: int, last: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            known = last[2] * last[1] / lengths
-            return ellipsoid(state.rows.over(partial(_flattened, state.theta, known, widest)))
+        def narrowed(carry: Any) -> Any:
+            count, _, (_, whitener, radius) = carry
+            known = radius * whitener / lengths
+            new = ellipsoid(state.rows.over(partial(_flattened, state.theta, known, widest)))
+            shrinkage = log_determinant(radius * whitener) - log_determinant(new[2] * new[1])
+            return count + 1, shrinkage > _SETTLED_SHRINKAGE * model.dim, new
 
-        first = ellipsoid(at_centre.hessian * 2 / (2 + widest))
-        metric, _, radius = jax.lax.fori_loop(0, _NARROWINGS, narrowed, first)
+        first = jnp.int32(0), jnp.asarray(True), ellipsoid(at_centre.hessian * 2 / (2 + widest))
+        metric, _, radius = jax.lax.while_loop(
+            lambda carry: carry[1] & (carry[0] < _MOST_NARROWINGS), narrowed, first
+        )[2]
         stored = (metric * scales)[:, :, None, None]
         outer = EllipsoidRegion(state.theta, stored, radius, state.episodes + 1)
-        return SublevelRegion(model, state, at_centre, level + ridge * dot(theta, theta) / 2, outer)
+        return SublevelRegion(model, state, at_centre, level, outer)
+
+
+def _reach(model: BanditModel, state: RowEstimate) -> Array:
+    """No difference of a round's logits moves by more than this times the length of a step."""
+    return min(model.shelf, 2) * state.reach / model.feature_scale
+
+
+def _evidence(state: MixtureEstimate, at_centre: Moments) -> Array:
+    """At least −log Z, less the loss at the centre."""
+    theta, prior = state.theta[:, 0, 0], state.prior[:, :, 0, 0]
+    whitener = inverse_cholesky(rounded_up(at_centre.hessian[:, :, 0, 0] + prior))
+    spread = state.rows.over(partial(_smoothing_costs, state.theta, whitener))
+    root = matmul(prior, transposed(inverse_cholesky(prior)))
+    complexity = least_complexity(spread, matmul(whitener, root), jnp.ones(()))
+    rounding = 8 * jnp.finfo(theta.dtype).eps * at_centre.loss[0, 0]
+    return complexity + dot(theta, matvec(prior, theta)) / 2 + rounding
 
 
 def _about(theta: Array, whitener: Array, seen: Observation) -> tuple[Array, Array, Array]:

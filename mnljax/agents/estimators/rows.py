@@ -80,7 +80,7 @@ class RowLikelihood(Node, Estimator[Any, RowEstimate]):
             gram=state.gram + (added.sum(axis=-1, keepdims=True) if model.shared else added),
             reach=jnp.maximum(state.reach, safe_sqrt(total(scaled.swapaxes(0, 1) ** 2).max())),
         )
-        ridge, lengths = self._ridge(model, state), model.basis.lengths[..., None]
+        ridge, lengths = self.ridge(model, state), model.basis.lengths[..., None]
         if self.on_ball:
             ridge = _TIE_BREAKING_NATS / model.bound**2 * prior_shape(1.0, model)
 
@@ -105,15 +105,15 @@ class RowLikelihood(Node, Estimator[Any, RowEstimate]):
         return state.rows.moments(state.theta)
 
     def hessian(self, model: Any, state: RowEstimate) -> Array:
-        return rounded_up(self.moments(model, state).hessian + self._ridge(model, state))
+        return rounded_up(self.moments(model, state).hessian + self.ridge(model, state))
 
     def gram(self, model: Any, state: RowEstimate) -> Array:
         kappa = resolve(1.0 if self.kappa is None else self.kappa, model)
-        return rounded_up(state.gram + self._ridge(model, state) / kappa)
+        return rounded_up(state.gram + self.ridge(model, state) / kappa)
 
     def constants(self, model: Any, episode: Episode) -> dict[str, Array]:
         return recorded(model, episode, regularization=self.regularization, kappa=self.kappa)
 
-    def _ridge(self, model: Any, state: RowEstimate) -> Array:
+    def ridge(self, model: Any, state: RowEstimate) -> Array:
         weight = resolve(self.regularization, model, state.episodes + 1)
         return weight * prior_shape(self.regularization, model)

@@ -7,8 +7,7 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.intervals import IntervalConfidence, IntervalRegion
-from mnljax.agents.confidence.sublevel import MixturePrior, MixtureSet
-from mnljax.agents.estimators.rows import RowLikelihood
+from mnljax.agents.confidence.sublevel import MixtureMode, MixturePrior, MixtureSet
 from mnljax.agents.exploration.utilities import CertifiedUtilities
 from mnljax.agents.parts import Rule
 from mnljax.backend.axes import dot, largest
@@ -23,7 +22,7 @@ class IntervalOptimism(Node, Rule[IntervalRegion]):
     fits: ClassVar = (IntervalConfidence,)
 
     def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
-        return RowLikelihood(MixturePrior()), MixtureSet(estimator.delta), CertifiedUtilities()
+        return MixtureMode(MixturePrior()), MixtureSet(estimator.delta), CertifiedUtilities()
 
     def solve(self, key: Array, model: FiniteModel, region: IntervalRegion) -> planning.Solution:
         return model.solve(Intervals.best, region.intervals.widened(), relative=True)

@@ -10,7 +10,7 @@ from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, GramE
 from mnljax.agents.confidence.sublevel import LikelihoodSet, MixtureSet
 from mnljax.agents.parts import Rule
 from mnljax.agents.settings import Episode, recorded
-from mnljax.backend.axes import dot
+from mnljax.backend.axes import dot, largest, positions
 from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
 from mnljax.kernels import shelves
 from mnljax.kernels.farthest import farthest
@@ -22,6 +22,7 @@ from mnljax.pytree import Node, Scalar
 
 _LARGE_CATALOGUE = 2**14  # features, from which one run fills a CPU's vectors and its cache
 _MANY_SEARCHES = 16  # arms that fill a vector, so that no run need wait for another's search
+_MOST_SEARCHES = 48  # among more items, only the most promising are searched, a few at a time
 _PATIENCE = 3  # tuned, as in `LogitShift`
 
 
@@ -133,28 +134,40 @@ class HighestUtilities(UtilityRule):
     plays_the_ball: ClassVar = False
 
     def solve(self, key: Array, model: Any, region: Any) -> Any:
-        return Choice.best(model, region.highest())
+        return Choice.best(model, region.highest(model.items))
 
     def vectorises_alone(self, model: BanditModel) -> bool:
         return model.size >= _MANY_SEARCHES
 
 
 class CertifiedUtilities(UtilityRule):
-    """The rule of `certified_ucb`: bounds from an ellipsoid, and for arms from the set itself."""
+    """The rule of `certified_ucb`: bounds from an ellipsoid, then from the set for those that matter."""
 
     fits: ClassVar = (MixtureSet,)
 
     def vectorises_alone(self, model: BanditModel) -> bool:
-        searches = model.prices is None and model.size >= _MANY_SEARCHES
-        return searches or super().vectorises_alone(model)
+        return model.size >= _MANY_SEARCHES
 
     def solve(self, key: Array, model: Any, region: Any) -> Any:
         if model.items is None:
             return _most_hopeful_arm(model, region.outer, region.outer.radius)
-        high = _bounds(model, region.outer)[1]
-        if model.prices is None:
-            high = jnp.minimum(high, region.highest() + _rounding(model, region.theta[:, 0, 0]))
-        return Choice.best(model, high)
+        high, rounding = _bounds(model, region.outer)[1], _rounding(model, region.theta[:, 0, 0])
+        if model.size <= _MOST_SEARCHES:
+            return Choice.best(model, jnp.fmin(high, region.highest(model.items) + rounding))
+
+        def search_more(carry: tuple[Choice, Array]) -> tuple[Choice, Array]:
+            (high, choice, value), searched = carry
+            promise = high if model.prices is None else high + jnp.log((model.prices - value).clip(0))
+            promise = jnp.where(searched, -jnp.inf, jnp.where(is_in(choice), jnp.inf, promise))
+            which = jax.lax.top_k(promise, _MANY_SEARCHES)[1]
+            lower = jnp.fmin(high[which], region.highest(model.items[:, which]) + rounding[which])
+            return Choice.best(model, high.at[which].set(lower)), searched.at[which].set(True)
+
+        def is_in(choice: Array) -> Array:
+            return largest(choice.reshape(-1, 1) == positions(model.size))
+
+        first = Choice.best(model, high), jnp.zeros(model.size, bool)
+        return jax.lax.while_loop(lambda x: (is_in(x[0].choice) & ~x[1]).any(), search_more, first)[0]
 
     def certificate(self, model: Any, region: Any, solution: Any, policy: Array) -> Array:
         shown = model.replace(items=model.shown(policy).T)
