@@ -19,7 +19,18 @@ from mnljax.experiments.catalogue import BANDIT_AGENTS, PLAIN_AGENTS
 ROUNDS = 1000
 FOR_SHELVES = "ofu_mnl_plus", "ucb_mnl", "ts_mnl"
 KEEP_ROWS = "ofuglb", "ofuglb_e", "ucb_mnl", "ts_mnl"
-RADII, PRIORS = 2.0 ** np.arange(-2, 3), (0.03, 0.15, 0.75, 3.75)
+RADII, PRIORS = 2.0 ** np.arange(-2, 3), 0.75 * 5.0 ** np.arange(-2, 3)
+
+# Of the grid, so that the best setting lies inside it. Some radii are in nats, or in a Gram norm.
+SCALES = {
+    name: np.array(scales)
+    for name, scales in {
+        "ofuglb": (2, 1),
+        "ofuglb_e": (1, 0.04),
+        "ucb_mnl": (8, 5),
+        "ts_mnl": (2, 5),
+    }.items()
+}
 
 
 def disc() -> mj.envs.Env:
@@ -52,12 +63,13 @@ def tune(*names: str) -> None:
 
     def row(name: str) -> list[object]:
         options, agents = list(TUNED[name]), {}
-        scale = {"ofuglb": 2, "ucb_mnl": 4}.get(name, 1)  # a radius in nats, or in a Gram norm
-        for values in product(*(scale * RADII, PRIORS)[: len(options)]):
+        for values in product(
+            *(SCALES.get(name, np.ones(2))[:, None] * [RADII, PRIORS])[: len(options)]
+        ):
             setting = dict(zip(options, map(float, values), strict=True))
             with mock.patch.dict(TUNED, {name: setting}):
                 agents[str(setting)] = BANDIT_AGENTS[name]()
-        table = regrets(envs, agents, 16, name not in FOR_SHELVES)
+        table = regrets(envs, agents, 32, name not in FOR_SHELVES)
         means = np.exp(np.log(table["regret"]).groupby(level=1).mean())
         return [name, means.idxmin(), means.min(), means.nsmallest(2).index[1]]
 
@@ -89,7 +101,7 @@ def leaderboard() -> None:
 
 
 def proved() -> None:
-    names = ["certified_ucb", *(name for name in BANDIT_AGENTS if name != "glb_omd")]
+    names = ["certified_ucb", *BANDIT_AGENTS]
     _compare(names, 16, constants="theory")
 
 

@@ -33,9 +33,33 @@ class EllipsoidRidge(Formula[BanditModel]):
         return 1 / (8 * model.bound**2 * (1 + model.bound))
 
 
-class TheBound(Formula[BanditModel]):
+class ArmStepSize(Formula[BanditModel]):
+    """η = 1 + S (GLB-OMD)."""
+
     def __call__(self, model: BanditModel, episode: Episode) -> Array:
-        return model.bound
+        return 1 + model.bound
+
+
+class ArmRegularization(Formula[BanditModel]):
+    """λ = η·max(14d, 1.5S) (GLB-OMD)."""
+
+    step_size: Setting
+
+    def __call__(self, model: BanditModel, episode: Episode) -> Array:
+        return resolve(self.step_size, model) * jnp.maximum(14 * model.dim, 1.5 * model.bound)
+
+
+class ArmRadius(Formula[BanditModel]):
+    """β² = 4λS² + 2η·log(1/δ) + d(6η² + η)·log(1 + t/4λ), rebuilt from GLB-OMD's Lemmas 4 to 10."""
+
+    step_size: Setting
+    regularization: Setting
+    delta: Scalar
+
+    def __call__(self, model: BanditModel, episode: Episode) -> Array:
+        step, ridge = resolve(self.step_size, model), resolve(self.regularization, model)
+        growth = model.dim * (6 * step**2 + step) * jnp.log1p(episode / (4 * ridge))
+        return jnp.sqrt(4 * ridge * model.bound**2 - 2 * step * jnp.log(self.delta) + growth)
 
 
 class ShelfRegularization(Formula[BanditModel]):

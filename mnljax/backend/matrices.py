@@ -146,7 +146,8 @@ def row_products(matrix: Array, vectors: Array, triangular: bool = False) -> lis
         return _stored_products(matrix, vectors)
     # Three bands of rows skip most of the zeros.
     bands = pairwise(size * i // 3 for i in range(4))
-    return [x for a, b in bands for x in _stored_products(matrix[a:b, :b], vectors[:, :b])]
+    parts = ((matrix[a:b, :b], computed_once(vectors[:, :b])) for a, b in bands)
+    return [row for part in parts for row in _stored_products(*part)]
 
 
 def _stored_products(matrix: Array, vectors: Array) -> list[Array]:

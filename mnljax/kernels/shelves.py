@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mnljax.backend.agreeing import at_least
 from mnljax.backend.axes import dot, first_largest, largest, max_over, positions, take, total
 
 EMPTY = -1  # a place on a shelf that holds no item
+_MOST_TURNS_A_PLACE = 100  # a few are enough; this only ends a search that rounding keeps going
 _WIDEST_SPREAD = 40  # of utilities whose weights are compared directly; logarithms are slower
 
 
@@ -54,10 +56,10 @@ def _exchanged(utilities: Array, prices: Array, size: int, keys: Array, score: C
     replaces the worst inside, and z rises to the most that any shelf has earned, until neither can.
     """
     # Beside a huge weight, z would otherwise creep up to that item's price by rounding units.
-    margin, items = 1 + 4 * jnp.finfo(prices.dtype).eps, positions(len(prices))
+    margin = 1 + 4 * jnp.finfo(prices.dtype).eps
 
     def improve(carry: Any) -> Any:
-        _, shelf, outside, best, earned = carry
+        _, turns, shelf, outside, best, earned = carry
 
         def scores(keys: Array, prices: Array) -> Array:
             gain = prices - margin * earned
@@ -66,17 +68,20 @@ def _exchanged(utilities: Array, prices: Array, size: int, keys: Array, score: C
         own = scores(on_shelf(keys, shelf, -jnp.inf), on_shelf(prices, shelf, 0))
         (most, item), (least, place) = first_largest(scores(outside, prices)), first_largest(-own)
         exchange, out = most > -least, take(shelf, jnp.minimum(place, size - 1))
-        outside = jnp.where(exchange & (items == out), keys, outside)
-        outside = jnp.where(exchange & (items == item), -jnp.inf, outside)
+        moved = jnp.where(exchange, jnp.stack([out, item]), EMPTY)
+        new_keys = jnp.where(positions(2) == 0, on_shelf(keys, moved, 0), -jnp.inf)
+        outside = outside.at[moved].set(new_keys, mode="drop", wrap_negative_indices=False)
         shelf = jnp.where(own > -jnp.inf, shelf, EMPTY)
         shelf = jnp.where(exchange & (positions(size) == place), item, shelf)
         new = revenue(on_shelf(utilities, shelf, -jnp.inf), on_shelf(prices, shelf, 0))
         best = jnp.where(new >= earned, shelf, best)
-        return exchange | (new > earned), shelf, outside, best, jnp.fmax(new, earned)
+        goes_on = (exchange | (new > margin * earned)) & (turns < _MOST_TURNS_A_PLACE * (size + 1))
+        return goes_on, turns + 1, shelf, outside, best, jnp.fmax(new, earned)
 
     empty = jnp.full(size, EMPTY, jnp.int32)
-    first = jnp.asarray(True), empty, keys, empty, jnp.zeros((), prices.dtype)
-    return jax.lax.while_loop(lambda x: x[0], improve, first)[3]
+    first = jnp.asarray(True), jnp.int32(0), empty, keys, empty, jnp.zeros((), prices.dtype)
+    # More turns change nothing, which spares a tile from holding back the runs that have ended.
+    return jax.lax.while_loop(lambda x: at_least(x[0]), improve, first)[4]
 
 
 def least_revenue(low: Array, high: Array, prices: Array) -> Array:

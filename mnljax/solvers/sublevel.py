@@ -27,6 +27,11 @@ class Sublevel(NamedTuple):
     reach: Array  # no logit moves by more than this times the length of a step
 
 
+def _polar(vector: Array) -> tuple[Array, Array]:
+    length = jnp.sqrt(dot(vector, vector))
+    return length, vector / jnp.where(length > 0, length, 1)
+
+
 def _step(region: Sublevel, x: Array, theta: Array, moments: Any) -> tuple[Array, Array]:
     """To the best point, were L quadratic, and an upper bound on that point's gain.
 
@@ -36,23 +41,27 @@ def _step(region: Sublevel, x: Array, theta: Array, moments: Any) -> tuple[Array
     loss, gradient, hessian = moments
     outside, unit = (dot(theta, theta) - region.radius**2) / 2, identity(len(x), x.ndim - 1)
 
-    def best(log_weight: Array) -> Array:
+    def best(log_weight: Array) -> tuple[Array, Array]:
         weight = _LEAST_NATS / region.radius**2 * jnp.exp(log_weight)
         whitener = inverse_cholesky(rounded_up(hessian + weight * unit))
-        slope, along = matvec(whitener, gradient + weight * theta), matvec(whitener, x)
-        room = jnp.maximum(dot(slope, slope) - 2 * (loss - region.level + weight * outside), 0)
-        length = jnp.sqrt(room) * jax.lax.rsqrt(dot(along, along) + jnp.finfo(x.dtype).tiny)
-        return matvec(transposed(whitener), length * along - slope)
+        steepness, uphill = _polar(matvec(whitener, gradient + weight * theta))
+        length, along = _polar(matvec(whitener, x))
+        room = jnp.maximum(2 * (region.level - loss - weight * outside), -(steepness**2))
+        # Where L is steep and straight, the plain √(s² + room)·along − slope would be all rounding.
+        ahead = room / (jnp.sqrt(jnp.maximum(steepness**2 + room, 0)) + steepness + tiny)
+        turn = along - uphill
+        step = matvec(transposed(whitener), ahead * along + steepness * turn)
+        return step, length * (ahead + steepness * dot(turn, turn) / 2)
 
     def halve(_: int, carry: Any) -> Any:
         low, width, _ = carry
-        step = best(low + width)
+        step, gain = best(low + width)
         beyond = dot(theta + step, theta + step) > region.radius**2
-        return jnp.where(beyond, low + width, low), width / 2, step
+        return jnp.where(beyond, low + width, low), width / 2, (step, gain)
 
-    first = jnp.zeros_like(loss + outside), jnp.asarray(_RANGE / 2, x.dtype), jnp.zeros_like(x)
-    step = jax.lax.fori_loop(0, _HALVINGS, halve, first)[2]
-    return step, dot(x, step)
+    low, tiny = jnp.zeros_like(loss + outside), jnp.finfo(x.dtype).tiny
+    first = low, jnp.asarray(_RANGE / 2, x.dtype), (jnp.zeros_like(x), jnp.zeros_like(x[0]))
+    return jax.lax.fori_loop(0, _HALVINGS, halve, first)[2]
 
 
 def highest(region: Sublevel, x: Array, centre: Array, at_centre: Any) -> Array:

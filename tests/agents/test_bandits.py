@@ -3,12 +3,14 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import mnljax as mj
 from mnljax.experiments.catalogue import BANDIT_AGENTS, PLAIN_AGENTS
+from mnljax.solvers import sublevel
 from tests.oracles import bandits
 
 KEY, THETA, BOUND = jax.random.key(0), np.array([1.2, -1.5]), 2.5
@@ -19,7 +21,7 @@ CASES = {
     "ofuglb": (THEORY, bandits.Ofuglb, 1),
     "ofuglb_e": (THEORY, bandits.OfuglbE, 1),
     "ecolog": (THEORY, bandits.Ecolog, 1),
-    "glb_omd": (STEPS, partial(bandits.MirrorDescent, **STEPS), 1),
+    "glb_omd": (THEORY, bandits.GlbOmd, 1),
     "ofu_mnl_plus": (STEPS, partial(bandits.MirrorDescent, **STEPS), 3),
     "ucb_mnl": (THEORY, bandits.UcbMnl, 3),
 }
@@ -148,3 +150,69 @@ def test_features_in_raw_units_do_not_void_the_certificate(shelf):
     agent = mj.agents.certified_ucb()
     plan = agent.plan(KEY, env.model, mj.replay(agent, env.model, log).state)
     assert mj.optimal_value(env) - mj.policy_value(env, plan.policy) <= plan.certificate < 0.5
+
+
+@pytest.mark.parametrize(("bound", "level"), [(30, 15.5), (100, 15.0), (100, 4.2)])
+def test_the_search_keeps_its_digits_where_the_loss_is_steep_and_straight(bound, level):
+    """After one failed pull the loss is softplus(θ)."""
+
+    def moments(theta):
+        p = jax.nn.sigmoid(theta)
+        return jax.nn.softplus(theta[0]), p, (p * jax.nn.sigmoid(-theta))[None]
+
+    levels, centre = level + np.linspace(0, 1, 40, dtype="float32"), jnp.zeros((1, 1))
+    region = sublevel.Sublevel(moments, levels, jnp.float32(bound), jnp.float32(1))
+    found = jax.jit(lambda x: sublevel.highest(region, x, centre, moments(centre)))(
+        jnp.ones((1, 40))
+    )
+    np.testing.assert_array_less(abs(found - np.log(np.expm1(levels)) - 0.005), 0.005 + 1e-6)
+
+
+def rewritten_shop(shelf, count=12):
+    """As it is; in another order, with prices in cents; and with its features mixed and scaled."""
+    rng = np.random.default_rng(0)
+    items, theta = np.c_[np.ones(count), rng.normal(size=(count, 2))], np.array([-1.5, 1, -0.5])
+    prices, order = rng.uniform(1, 5, count), rng.permutation(count)
+    left, right = np.linalg.qr(rng.normal(size=(2, 3, 3)))[0]
+    mixing = left * [0.01, 1, 100] @ right
+    forms = [
+        (items, prices, theta),
+        (items[order], 100 * prices[order], theta),
+        (items @ mixing, prices, np.linalg.solve(mixing, theta)),
+    ]
+    if shelf == 1:
+        return [mj.envs.logistic_bandit(x, theta) for x, _, theta in forms], np.ones(3)
+    return [mj.envs.assortment_bandit(*form, shelf) for form in forms], np.array([1, 100, 1])
+
+
+@pytest.mark.usually("logit_ucb")
+@pytest.mark.parametrize("name", [*BANDIT_AGENTS, "logit_ucb", "certified_ucb"])
+def test_defaults_learn_as_well_after_rewriting(name, as_users_compile):
+    """The ball of the last form is loose, which costs the agents that rely on it a little."""
+    envs, units = rewritten_shop(3 if name not in BANDIT_AGENTS or "mnl" in name else 1)
+    results = mj.sweep(envs, {name: PLAIN_AGENTS[name](), "even": mj.agents.uniform()}, 48, 300)
+    own, uniform = np.median(results["cumulative_regret"][..., -1], axis=-1) / units
+    assert own.max() < uniform.min() / 3
+    assert own.max() < (2.5 if name in ("certified_ucb", "ofuglb") else 1.6) * own.min()
+
+
+@pytest.mark.usually
+def test_many_items_get_the_choice_of_a_search_of_all(monkeypatch):
+    (env, *_), _ = rewritten_shop(3, count=200)
+    agent = mj.agents.certified_ucb()
+    state = mj.run(KEY, env, agent, 100).state
+    lazy = agent.plan(KEY, env.model, state)
+    monkeypatch.setattr("mnljax.agents.exploration.certified_utilities._MOST_SEARCHES", 200)
+    jax.clear_caches()
+    whole = agent.plan(KEY, env.model, state)
+    assert set(lazy.policy.tolist()) == set(whole.policy.tolist())
+    assert (lazy.q > whole.q + 0.01).any()
+    np.testing.assert_allclose(lazy.certificate, whole.certificate, rtol=1e-3)
+
+
+@pytest.mark.usually
+def test_data_that_refute_the_bound_void_the_certificate():
+    model, agent = mj.envs.logistic_bandit([[1], [-1]], None, bound=0.5), mj.agents.certified_ucb()
+    log = mj.logged(model, None, np.zeros(500, int), outcomes=np.arange(500) % 20 > 0)
+    plan = agent.plan(KEY, model, mj.replay(agent, model, log).state)
+    assert (plan.policy, plan.certificate) == (0, 1)

@@ -134,10 +134,24 @@ class MirrorDescent(Learner):
     utilities = UcbMnl.utilities
 
 
+class GlbOmd(MirrorDescent):
+    def __init__(self, dim, bound, shelf):
+        eta = 1 + bound
+        self.ridge = max(14 * dim * eta, 1.5 * eta * bound)
+        super().__init__(dim, bound, shelf, radius=None, step_size=eta, regularization=self.ridge)
+
+    def utilities(self, items):
+        eta, ridge = self.step_size, self.ridge
+        squared = 4 * ridge * self.bound**2 + 2 * eta * np.log(1 / DELTA)
+        squared += self.dim * (6 * eta**2 + eta) * np.log(1 + self.round / (4 * ridge))
+        self.radius = np.sqrt(squared)
+        return super().utilities(items)
+
+
 class Ecolog(Learner):
     def __init__(self, *sizes):
         super().__init__(*sizes)
-        self.matrix, self.excess = self.bound * np.eye(self.dim), 0
+        self.matrix, self.excess = np.eye(self.dim), 0
 
     def step(self, phi, outcome):
         x = phi[1]
@@ -158,15 +172,15 @@ class Ecolog(Learner):
             return self.least(objective, start, self.ball)
 
         self.theta = proximal(self.theta, [outcome])
-        blind = proximal(self.theta, [0, 1])
-        apart = np.sqrt((blind - self.theta) @ self.matrix @ (blind - self.theta))
-        gap = loss(blind, outcome) - loss(self.theta, outcome)
+        neutral = proximal(self.theta, [0, 1])
+        apart = np.sqrt((neutral - self.theta) @ self.matrix @ (neutral - self.theta))
+        gap = loss(neutral, outcome) - loss(self.theta, outcome)
         self.excess += 2 * (1 + self.bound) * gap - apart / 2
         self.matrix = self.matrix + hessian(softmax(phi @ self.theta), phi)
 
     @property
     def radius(self):
-        S = ridge = self.bound
+        S, ridge = self.bound, 1
         log_term = np.log(2 * np.sqrt(1 + self.round / (4 * ridge)) / DELTA)
         noise = (1 + S) ** 2 * (np.sqrt(ridge) / 2 + 2 * log_term / np.sqrt(ridge))
         return np.sqrt(2 * ridge * S**2 + noise + self.excess)

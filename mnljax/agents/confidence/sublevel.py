@@ -21,8 +21,8 @@ from mnljax.kernels.linalg import (
     identity,
     log_determinant,
     rounded_up,
-    sandwich,
     rounding_share,
+    sandwich,
     squared_norm,
     whiten,
 )
@@ -31,7 +31,9 @@ from mnljax.kernels.rows import Moments, summed_matrices
 from mnljax.models import BanditModel
 from mnljax.pytree import Node, Scalar
 from mnljax.solvers import sublevel
+from mnljax.validation import ROUNDING
 
+LENIENCE = 1 + 2 * ROUNDING  # a θ may pass its bound by rounding
 _WIDEST_PRIOR = 8  # a standard deviation. It is a choice, and the proof holds for any.
 _MOST_NARROWINGS = 12  # each about halves the logarithm of the ellipsoid's excess
 _SETTLED_SHRINKAGE = 0.1  # of the logarithm of a typical axis
@@ -43,6 +45,7 @@ class SublevelRegion(Node):
     at_centre: Moments
     level: Array  # over the loss at the centre
     outer: EllipsoidRegion | None = None  # an ellipsoid that holds the set
+    refuted: Any = False  # whether that ellipsoid misses the ball
 
     @property
     def theta(self) -> Array:
@@ -52,9 +55,9 @@ class SublevelRegion(Node):
         return (self.state.rows.moments(theta).loss - self.at_centre.loss).sum() <= self.level
 
     def highest(self, items: Array) -> Array:
-        """The largest utility of each of [d, n] items on the set. It works where the ball is round."""
+        """The largest utility of each of [d, n] items on the set."""
         model, (radius, lengths) = self.model, self.model.ball
-        lengths = lengths[:, 0]
+        lengths = lengths[:, 0]  # the search works where the ball is round
 
         def rounded(found: Moments) -> tuple[Array, ...]:
             loss, gradient, hessian = found.loss[0, 0], found.gradient[:, 0, 0], found.hessian
@@ -64,7 +67,9 @@ class SublevelRegion(Node):
             return rounded(self.state.rows.moments((theta / lengths)[:, None, None]))
 
         first = rounded(jax.tree.map(lambda x: x[..., None], self.at_centre))
-        region = sublevel.Sublevel(moments, first[0] + self.level, radius, _reach(model, self.state))
+        region = sublevel.Sublevel(
+            moments, first[0] + self.level, radius * LENIENCE, _reach(model, self.state)
+        )
         arms = model.stored(items) / lengths
         return sublevel.highest(region, arms, self.theta[:, 0] * lengths, first)
 
@@ -117,10 +122,13 @@ class MixtureSet(Node, ConfidenceSet[BanditModel, SublevelRegion]):
     def constants(self, model: BanditModel, episode: Episode) -> dict[str, Array]:
         return recorded(model, episode, delta=self.delta)
 
+    def diagnose(self, region: SublevelRegion, truth: Array) -> dict[str, Array]:
+        return {"covered": region.contains(truth), "refuted": region.refuted}
+
     def region(self, model: BanditModel, estimator: Any, state: Any) -> SublevelRegion:
         at_centre, ridge = estimator.moments(model, state), MixturePrior()(model, 1)
         (bound, lengths), eps = model.ball, jnp.finfo(state.theta.dtype).eps
-        lengths = lengths[:, 0, 0]
+        bound, lengths = bound * LENIENCE, lengths[:, 0, 0]
         # All else is in coordinates where the ball is round. The rows are stored in others.
         theta, scales = state.theta[:, 0, 0] * lengths, lengths * lengths[:, None]
         gradient = at_centre.gradient[:, 0, 0] / lengths + ridge * theta
@@ -156,7 +164,8 @@ class MixtureSet(Node, ConfidenceSet[BanditModel, SublevelRegion]):
         )[2]
         stored = (metric * scales)[:, :, None, None]
         outer = EllipsoidRegion(state.theta, stored, radius, state.episodes + 1)
-        return SublevelRegion(model, state, at_centre, level, outer)
+        refuted = ~outer.contains(model.ball._replace(radius=bound).nearest(state.theta, stored))
+        return SublevelRegion(model, state, at_centre, level, outer, refuted)
 
 
 def _reach(model: BanditModel, state: RowEstimate) -> Array:

@@ -27,7 +27,7 @@ class _BothLabels(Observation):
 
 
 class Ecolog(ImplicitMirrorDescent):
-    """The implicit step. A second point, which has not seen the label, measures how far it went."""
+    """The implicit step. A second step, on both labels' losses, measures how far it went."""
 
     def init(self, model: Any) -> EcologEstimate:
         first = super().init(model)
@@ -37,9 +37,11 @@ class Ecolog(ImplicitMirrorDescent):
     def update(self, model: Any, state: Any, trajectory: Trajectory) -> Any:
         new, seen = super().update(model, state, trajectory), model.observe(trajectory)
         start, step_size = state.iterate._replace(theta=new.theta), resolve(self.step_size, model)
-        blind = implicit_point(start, _BothLabels(*seen), 2 * step_size, model.ball)
-        apart = safe_sqrt(block_dot(blind - new.theta, matvec(start.hessian, blind - new.theta)))
-        term = 2 * (1 + model.bound) * (seen.loss(blind) - seen.loss(new.theta)) - apart / 2
+        neutral = implicit_point(start, _BothLabels(*seen), 2 * step_size, model.ball)
+        apart = safe_sqrt(
+            block_dot(neutral - new.theta, matvec(start.hessian, neutral - new.theta))
+        )
+        term = 2 * (1 + model.bound) * (seen.loss(neutral) - seen.loss(new.theta)) - apart / 2
         return new.replace(excess=state.excess + term[0])
 
     def gain(self, model: Any, state: Any) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 from mnljax import planning
 from mnljax.agents.confidence.intervals import IntervalConfidence, IntervalRegion
 from mnljax.agents.confidence.sublevel import MixtureMode, MixturePrior, MixtureSet
-from mnljax.agents.exploration.utilities import CertifiedUtilities
+from mnljax.agents.exploration.certified_utilities import CertifiedUtilities
 from mnljax.agents.parts import Rule
 from mnljax.backend.axes import dot, largest
 from mnljax.kernels.intervals import Intervals

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, GramEllipsoid
-from mnljax.agents.confidence.sublevel import LikelihoodSet, MixtureSet
+from mnljax.agents.confidence.sublevel import LikelihoodSet
 from mnljax.agents.parts import Rule
 from mnljax.agents.settings import Episode, recorded
-from mnljax.backend.axes import dot, largest, positions
+from mnljax.backend.axes import dot
 from mnljax.backend.matrices import inverse_cholesky, matmul, matvec, transposed
-from mnljax.kernels import shelves
 from mnljax.kernels.farthest import farthest
 from mnljax.kernels.linalg import safe_sqrt
 from mnljax.models import BanditModel
@@ -21,8 +20,7 @@ from mnljax.planning import Plan
 from mnljax.pytree import Node, Scalar
 
 _LARGE_CATALOGUE = 2**14  # features, from which one run fills a CPU's vectors and its cache
-_MANY_SEARCHES = 16  # arms that fill a vector, so that no run need wait for another's search
-_MOST_SEARCHES = 48  # among more items, only the most promising are searched, a few at a time
+MANY_SEARCHES = 16  # arms that fill a vector, so that no run need wait for another's search
 _PATIENCE = 3  # tuned, as in `LogitShift`
 
 
@@ -68,12 +66,12 @@ class UtilityRule(Node, Rule[Any]):
         return model.size * model.dim > _LARGE_CATALOGUE
 
 
-def _centre_and_whitener(region: EllipsoidRegion) -> tuple[Array, Array]:
+def centre_and_whitener(region: EllipsoidRegion) -> tuple[Array, Array]:
     return region.theta[:, 0, 0], inverse_cholesky(region.metric)[:, :, 0, 0]
 
 
-def _most_hopeful_arm(model: BanditModel, region: EllipsoidRegion, radius: Array) -> Choice:
-    theta, whitener = _centre_and_whitener(region)
+def most_hopeful_arm(model: BanditModel, region: EllipsoidRegion, radius: Array) -> Choice:
+    theta, whitener = centre_and_whitener(region)
     axes = radius * matmul(model.axes, transposed(whitener))
     return Choice.along(farthest(matvec(model.axes, theta), axes))
 
@@ -90,8 +88,8 @@ class UtilityBonus(UtilityRule):
 
     def solve(self, key: Array, model: Any, region: EllipsoidRegion) -> Any:
         if model.items is None:
-            return _most_hopeful_arm(model, region, region.radius)
-        theta, whitener = _centre_and_whitener(region)
+            return most_hopeful_arm(model, region, region.radius)
+        theta, whitener = centre_and_whitener(region)
         return Choice.best(model, model.utilities(theta) + region.radius * model.widths(whitener))
 
 
@@ -111,8 +109,8 @@ class GrowingBonus(UtilityRule):
             return jnp.sqrt(region.radius**2 + self.growth * jnp.log(1 + neglect / _PATIENCE) / 2)
 
         if model.items is None:  # there n is about √k across the best arm
-            return _most_hopeful_arm(model, region, radius(jnp.sqrt(region.episode)))
-        theta, whitener = _centre_and_whitener(region)
+            return most_hopeful_arm(model, region, radius(jnp.sqrt(region.episode)))
+        theta, whitener = centre_and_whitener(region)
         utilities, widths = model.utilities(theta), model.widths(whitener)
         per_sample = widths**2 / 4  # of a fair coin, since an estimate near 0 or 1 may be wrong
         return Choice.best(model, utilities + radius(region.episode * per_sample) * widths)
@@ -122,7 +120,7 @@ class UtilityDraw(UtilityRule):
     """Plays for a θ that is drawn from N(θ̂, β²M⁻¹)."""
 
     def solve(self, key: Array, model: Any, region: EllipsoidRegion) -> Any:
-        theta, whitener = _centre_and_whitener(region)
+        theta, whitener = centre_and_whitener(region)
         noise = matvec(transposed(whitener), jax.random.normal(key, theta.shape))
         return Choice.under(model, theta + region.radius * noise)
 
@@ -137,61 +135,4 @@ class HighestUtilities(UtilityRule):
         return Choice.best(model, region.highest(model.items))
 
     def vectorises_alone(self, model: BanditModel) -> bool:
-        return model.size >= _MANY_SEARCHES
-
-
-class CertifiedUtilities(UtilityRule):
-    """The rule of `certified_ucb`: bounds from an ellipsoid, then from the set for those that matter."""
-
-    fits: ClassVar = (MixtureSet,)
-
-    def vectorises_alone(self, model: BanditModel) -> bool:
-        return model.size >= _MANY_SEARCHES
-
-    def solve(self, key: Array, model: Any, region: Any) -> Any:
-        if model.items is None:
-            return _most_hopeful_arm(model, region.outer, region.outer.radius)
-        high, rounding = _bounds(model, region.outer)[1], _rounding(model, region.theta[:, 0, 0])
-        if model.size <= _MOST_SEARCHES:
-            return Choice.best(model, jnp.fmin(high, region.highest(model.items) + rounding))
-
-        def search_more(carry: tuple[Choice, Array]) -> tuple[Choice, Array]:
-            (high, choice, value), searched = carry
-            promise = high if model.prices is None else high + jnp.log((model.prices - value).clip(0))
-            promise = jnp.where(searched, -jnp.inf, jnp.where(is_in(choice), jnp.inf, promise))
-            which = jax.lax.top_k(promise, _MANY_SEARCHES)[1]
-            lower = jnp.fmin(high[which], region.highest(model.items[:, which]) + rounding[which])
-            return Choice.best(model, high.at[which].set(lower)), searched.at[which].set(True)
-
-        def is_in(choice: Array) -> Array:
-            return largest(choice.reshape(-1, 1) == positions(model.size))
-
-        first = Choice.best(model, high), jnp.zeros(model.size, bool)
-        return jax.lax.while_loop(lambda x: (is_in(x[0].choice) & ~x[1]).any(), search_more, first)[0]
-
-    def certificate(self, model: Any, region: Any, solution: Any, policy: Array) -> Array:
-        shown = model.replace(items=model.shown(policy).T)
-        low, high = _bounds(shown, region.outer)
-        if model.prices is None:
-            least, most = jax.nn.sigmoid(low[0]), 1.0
-        else:
-            low, high = (jnp.where(policy == shelves.EMPTY, -jnp.inf, x) for x in (low, high))
-            least = shelves.least_revenue(low, high, shelves.on_shelf(model.prices, policy, 0))
-            most = model.prices.max()
-        gap = solution.value * (1 + 32 * jnp.finfo(low.dtype).eps) - least
-        return most + 0 * gap if "truth" in model.changes else gap
-
-
-def _bounds(model: BanditModel, region: EllipsoidRegion) -> tuple[Array, Array]:
-    """[N] each, on the ellipsoid and on the ball."""
-    theta, whitener = _centre_and_whitener(region)
-    centre, reach = model.utilities(theta), region.radius * model.widths(whitener)
-    reach += _rounding(model, theta)
-    most = model.bound / model.feature_scale * safe_sqrt(dot(model.items, model.items))
-    most *= 1 + 2e-5  # a bound may be passed by rounding
-    return jnp.maximum(centre - reach, -most), jnp.minimum(centre + reach, most)
-
-
-def _rounding(model: Any, theta: Array) -> Array:
-    sizes = dot(matvec(jnp.abs(model.axes), jnp.abs(theta))[:, None], jnp.abs(model.items))
-    return 8 * jnp.finfo(theta.dtype).eps * sizes
+        return model.size >= MANY_SEARCHES

@@ -82,7 +82,7 @@ def ecolog(
     """ECOLog (Faury et al. 2022): implicit online steps. Its theory constants are its code's."""
     choose = Choices("ecolog", constants, delta)
     step_size = choose("step_size", step_size, Constant(1.0))
-    regularization = choose("regularization", regularization, theory_bandits.TheBound())
+    regularization = choose("regularization", regularization, Constant(1.0))
     radius = choose("radius", radius, EcologRadius(choose.delta, regularization))
     kind = Ecolog if isinstance(radius, EcologRadius) else ImplicitMirrorDescent
     estimator = kind(step_size, regularization, forgetting=fading(forgetting))
@@ -95,17 +95,16 @@ def glb_omd(
     radius: Given = None,
     step_size: Given = None,
     regularization: Given = None,
+    delta: Given = None,
     forgetting: Scalar = 1.0,
 ) -> Agent:
-    """GLB-OMD (Zhang et al. 2025): a step of mirror descent a round. It has no theory constants."""
-    if (choose := Choices("glb_omd", constants)).theory:
-        raise ValueError(
-            "constants is 'theory', but mnljax has GLB-OMD's radius only up to its order; "
-            "pass numbers, such as the paper's step_size of 1 + bound"
-        )
-    steps = choose("step_size", step_size), choose("regularization", regularization)
-    estimator = OnlineMirrorDescent(*steps, forgetting=fading(forgetting))
-    return BanditAgent(estimator, Ellipsoid(choose("radius", radius)), UtilityBonus())
+    """GLB-OMD (Zhang et al. 2025): one step of mirror descent a round."""
+    choose = Choices("glb_omd", constants, delta)
+    step_size = choose("step_size", step_size, theory_bandits.ArmStepSize())
+    ridge = choose("regularization", regularization, theory_bandits.ArmRegularization(step_size))
+    radius = choose("radius", radius, theory_bandits.ArmRadius(step_size, ridge, choose.delta))
+    estimator = OnlineMirrorDescent(step_size, ridge, forgetting=fading(forgetting))
+    return BanditAgent(estimator, Ellipsoid(radius), UtilityBonus())
 
 
 def ofu_mnl_plus(
