@@ -82,7 +82,7 @@ def _compare(names: list[str], seeds: int, **options: str) -> None:
     def row(name: str) -> list[object]:
         agent = PLAIN_AGENTS[name](**options if name in BANDIT_AGENTS else {})
         arms_only = name in BANDIT_AGENTS and name not in FOR_SHELVES
-        own = seeds if name in KEEP_ROWS or options else 16 * seeds
+        own = seeds if name in KEEP_ROWS or options else 4 * seeds
         table = regrets(envs, {name: agent}, own, arms_only).xs(name, level=1)
         assert not table["failed"].any()
         cells = (
@@ -97,7 +97,7 @@ def _compare(names: list[str], seeds: int, **options: str) -> None:
 
 
 def leaderboard() -> None:
-    _compare(["logit_ucb", *BANDIT_AGENTS, "greedy", "uniform"], 32)
+    _compare(["logit_ucb", *BANDIT_AGENTS, "greedy", "uniform"], 128)
 
 
 def proved() -> None:

@@ -17,7 +17,7 @@ from .offline import fit, learn_features, replay, warm_start
 from .planning import LinearPolicy, Plan
 from .pytree import Node
 from .saving import load_state, save_state
-from .simulation import Run, optimal_policy, optimal_value, policy_value, rollout, run
+from .simulation import Run, optimal_policy, optimal_value, policy_value, rollout, run, state_values
 
 __all__ = [
     "Experiment",
@@ -55,6 +55,7 @@ __all__ = [
     "run_experiment",
     "run_key",
     "save_state",
+    "state_values",
     "summary",
     "sweep",
     "warm_start",

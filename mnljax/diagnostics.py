@@ -15,13 +15,14 @@ from mnljax.backend.matrices import matvec
 from mnljax.envs import Dynamics, Env, FiniteDynamics, LinearDynamics, in_episode, truth_of
 from mnljax.envs.bandit import BanditDynamics
 from mnljax.models import FiniteModel
+from mnljax.models.kinds import continues
 from mnljax.planning import Plan
 
 # All of an agent's diagnostics (True), or those with these names.
 Wanted = bool | tuple[str, ...]
 
 
-_OF_PLAN = {"certificate", "optimistic", "optimistic_share", "clipped_share"}
+_OF_PLAN = {"certificate", "converged", "optimistic", "optimistic_share", "clipped_share"}
 _NEED_THETA = {"covered", "estimation_error"}
 
 
@@ -90,6 +91,8 @@ def _of_plan(model: Any, dynamics: FiniteDynamics, agent: Agent, plan: Plan) -> 
             axis=(0, 1), where=allowed
         ),
     }
+    if continues(model):
+        return {"optimistic": found["optimistic"]}
     if not isinstance(model, FiniteModel):
         return found
 

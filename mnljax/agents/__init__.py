@@ -31,6 +31,7 @@ from mnljax.agents.presets.bandits import (
     ts_mnl,
     ucb_mnl,
 )
+from mnljax.agents.presets.continuing import kl_ucrl, ucmnlk, ucrl2
 from mnljax.agents.presets.published import (
     exp_psrl,
     exp_ucrl,
@@ -87,6 +88,7 @@ __all__ = [
     "exp_ucrl",
     "glb_omd",
     "greedy",
+    "kl_ucrl",
     "logit_ucb",
     "ofu_mnl_plus",
     "ofuglb",
@@ -101,6 +103,8 @@ __all__ = [
     "ts_mnl",
     "ucb_mnl",
     "ucbvi",
+    "ucmnlk",
+    "ucrl2",
     "ucrl_mnl",
     "ucrl_mnl_ll",
     "ucrl_mnl_ol",

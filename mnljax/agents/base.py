@@ -85,6 +85,10 @@ class Agent[M: Model, S](Node):
         """The state at the start of an episode of a run, whose `plan` gets this key."""
         return state
 
+    def is_due(self, model: M, state: S) -> Array | None:
+        """Whether `prepared` has work to do, if it seldom has. Such runs wait for one another."""
+        return None
+
     def checked_state(self, model: M, state: S) -> S:
         """A state that the user passes in, or a `ValueError` if it is not for this model."""
         return state

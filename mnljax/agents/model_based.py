@@ -16,6 +16,7 @@ from mnljax.agents.rewards import on_own, without_rewards
 from mnljax.agents.settings import Episode
 from mnljax.agents.states import Stamped
 from mnljax.models import BanditModel, FiniteModel, Model, Trajectory, family
+from mnljax.models.kinds import continues
 from mnljax.planning import Plan, Solution
 from mnljax.pytree import Scalar
 
@@ -109,6 +110,8 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
         return _with_estimate(state, estimate)
 
     def replanned(self, model: M, state: S, changed: bool = False) -> S:
+        if continues(model):
+            return self.parts(model).estimator.before_epoch(model, state)
         if not isinstance(state, Solved):
             return state
         return self._resolved(model, state.estimate, state.solution)
@@ -133,7 +136,7 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
     def settled(self, model: M, state: S) -> S:
         estimate = self.parts(model).estimator.settled(self.view(model), _estimate(state))
-        return on_own(lambda own: _with_estimate(own, estimate), state)
+        return super().settled(model, on_own(lambda own: _with_estimate(own, estimate), state))
 
     def checked_state(self, model: M, state: S) -> S:
         state = super().checked_state(model, state)
@@ -173,6 +176,10 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
     @property
     def reward_manner(self) -> str:
         return with_defaults(self.exploration, Rule).reward_manner
+
+    @property
+    def epochs(self) -> Any:
+        return with_defaults(self.exploration, Rule).epochs
 
     @property
     def forgetting(self) -> Scalar | None:

@@ -72,6 +72,10 @@ class Estimator[M: Model, S](Part[M], Protocol):
         """The state at the end of a `replay`, without whatever relied on the order of the log."""
         return state
 
+    def before_epoch(self, model: M, state: S) -> S:
+        """With no resets, the state after any work that was put off until the next plan."""
+        return state
+
     def check_state(self, model: M, state: object) -> None:
         """Raise a `ValueError` if a state of the right form still cannot be used."""
         return
@@ -116,6 +120,7 @@ class Rule[R: Region](Part[Any], Protocol):
 
     fits: ClassVar[tuple[type, ...]] = (object,)  # the kinds of confidence set
     reward_manner: ClassVar[str] = "bonus"  # for unknown rewards; or "draw", or "mean"
+    epochs: ClassVar[Any] = None  # when it plans anew with no resets, if it can do without them
 
     def solve(self, key: Array, model: FiniteModel, region: R) -> Solution:
         """The Q-values for the next episode."""

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mnljax.agents import stepwise
 from mnljax.agents.base import Agent, checked_for, overrides
+from mnljax.agents.epochs import NOWHERE, Underway
 from mnljax.agents.rewards import (
     joined,
     no_rewards_yet,
@@ -25,6 +27,7 @@ from mnljax.backend.lanes import streamlined
 from mnljax.kernels.rows import stores, with_room, with_room_of
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.coordinates import Coordinates
+from mnljax.models.kinds import continues
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
 from mnljax.pytree import Scalar
@@ -80,7 +83,7 @@ class Resumable[M: Model, S](Agent[M, S]):
         raise NotImplementedError
 
     @property
-    def reward_manner(self) -> str:
+    def reward_manner(self) -> Any:
         """How it explores rewards that are unknown: by a "bonus", a "draw", or their "mean"."""
         return "bonus"
 
@@ -88,6 +91,19 @@ class Resumable[M: Model, S](Agent[M, S]):
     def forgetting(self) -> Scalar | None:
         """The share of what it has learnt that outlasts each episode, if not all."""
         return None
+
+    @property
+    def epochs(self) -> Any:
+        """The class that says when it plans anew with no resets, or None if it needs episodes."""
+        return None
+
+    def check(self, model: Model) -> None:
+        super().check(model)
+        if continues(model) and self.epochs is None:
+            raise ValueError(
+                "this agent is for episodes, but the model has no resets; "
+                "use logit_ucb, certified_ucb, ucmnlk, psrl, ucrl2 or kl_ucrl"
+            )
 
     def planning_view(self, model: M, state: Any, key: Array | None = None) -> Any:
         """The `view`, with its guess at any rewards that are unknown."""
@@ -101,34 +117,61 @@ class Resumable[M: Model, S](Agent[M, S]):
 
     def unstamped_start(self, model: M) -> S:
         rewards = no_rewards_yet(model)
-        return joined(self.first_state(self.planning_view(model, joined(None, rewards))), rewards)
+        first = joined(self.first_state(self.planning_view(model, joined(None, rewards))), rewards)
+        return cast(S, stepwise.first_epoch(self, model, first)) if continues(model) else first
 
     @jax.jit
     def init(self, model: M) -> S:
         self.check(model)
         return self.left(model, self.unstamped_start(model))
 
+    def plan(self, key: Array, model: M, state: Any) -> Plan:
+        if not continues(model):
+            return self._plan(key, model, state)
+        return (state if _in_run(state) else self.prepared(key, model, state)).plan
+
     @on_view
-    def plan(self, key: Array, model: M, state: S) -> Plan:
+    def _plan(self, key: Array, model: M, state: S) -> Plan:
         return self.planned(key, model, state)
+
+    def prepared(self, key: Array, model: M, state: Any) -> Any:
+        if not continues(model):
+            return state
+        if _in_run(state):
+            return stepwise.planned_if_due(self, key, model, state)
+        return stepwise.live_prepared(self, key, model, self.checked_state(model, state))
+
+    def is_due(self, model: M, state: Any) -> Array | None:
+        return state.due if _in_run(state) and not overrides(self, Resumable, "prepared") else None
 
     @takes_pieces
     def update(self, model: M, state: S, trajectory: Trajectory) -> S:
         trajectory = checked_for(self, model, trajectory, one=True)
-        return _advanced(self, model, self._ready(model, state), trajectory, True)
+        return self._after(model, state, trajectory, True)
 
     def observe(self, model: M, state: S, trajectory: Trajectory) -> S:
         if overrides(self, Resumable, "update"):
             return self.update(model, state, trajectory)
         trajectory = checked_for(self, model, trajectory, one=True)
-        return _advanced(self, model, self._ready(model, state), trajectory, False)
+        return self._after(model, state, trajectory, False)
 
-    def _ready(self, model: M, state: S) -> S:
-        """For one more episode."""
+    def _after(self, model: M, state: Any, trajectory: Trajectory, replans: bool) -> Any:
         state = self.checked_state(model, state)
-        return state if is_traced(state) else with_room(state, 1)
+        if _in_run(state):
+            return stepwise.stepped(self, model, state, trajectory)
+        state = state if is_traced(state) else with_room(state, 1)
+        advanced = stepwise.live_update if continues(model) else _advanced
+        return advanced(self, model, state, trajectory, replans)
 
-    def refreshed(self, model: M, state: S) -> S:
+    def settled(self, model: M, state: Any) -> Any:
+        """A log says nothing of where a run starts."""
+        if not continues(model):
+            return state
+        return state.replace(due=jnp.asarray(True), position=jnp.int32(NOWHERE))
+
+    def refreshed(self, model: M, state: Any) -> Any:
+        if continues(model):
+            return state.replace(due=jnp.asarray(True))
         return _advanced(self, model, state, None, True)
 
     def changed(self, model: M, state: S) -> S:
@@ -155,6 +198,12 @@ class Resumable[M: Model, S](Agent[M, S]):
         return (payoffs.own + payoffs.anchor).reshape(-1, model.states, model.actions)
 
     def checked_state(self, model: M, state: S) -> S:
+        if isinstance(state, Underway) != continues(model):
+            raise (
+                foreign_state(state)
+                if continues(model)
+                else ValueError("state is for a model with no resets; start from agent.init(model)")
+            )
         return on_own(partial(self._checked, model), state)
 
     def _checked(self, model: Any, state: Any) -> S:
@@ -199,8 +248,10 @@ class Resumable[M: Model, S](Agent[M, S]):
         stale = stamp.digest != Stamp.of(own).digest
         return joined(jax.lax.cond(stale, renewed, lambda x: x, state), rewards)
 
-    def entered(self, model: M, state: S) -> S:
-        return state if self._is_overridden else self.carried(model, state)
+    def entered(self, model: M, state: Any) -> Any:
+        if self._is_overridden:
+            return state
+        return (stepwise.entered if continues(model) else Resumable.carried)(self, model, state)
 
     def begun(self, model: M) -> S:
         return self.init(model) if self._is_overridden else self.unstamped_start(model)
@@ -210,7 +261,9 @@ class Resumable[M: Model, S](Agent[M, S]):
         """An override may compare or rebuild states, and so gets them whole."""
         return any(overrides(self, Resumable, name) for name in ("init", "plan", "update"))
 
-    def left(self, model: M, state: S) -> S:
+    def left(self, model: M, state: Any) -> Any:
+        if isinstance(state, Underway):
+            return state.replace(state=self.left(model, state.state), in_run=False)
         own, rewards = parted(state)
         if not isinstance(own, Stamped):
             return state
@@ -231,7 +284,7 @@ class Resumable[M: Model, S](Agent[M, S]):
         if not self.reads_features:
             return None
         own = self.laid_out(model, without_rewards(state))
-        state = state if _stamp(state) is None else self.carried(model, state)
+        state = without_rewards(state if _stamp(state) is None else self.carried(model, state))
         return state.theta if own is model else model.pack(own.unpack(state.theta))
 
     def _require_form(self, model: M, state: S) -> None:
@@ -276,6 +329,10 @@ def _advanced[S](
 def _replanned_in_place(agent: Resumable, view: Model, state: object) -> object:
     """A state that has kept its stamp makes a new plan by itself, when it is next used."""
     return state if _stamp(state) else agent.replanned(view, state, changed=True)
+
+
+def _in_run(state: object) -> bool:
+    return isinstance(state, Underway) and state.in_run
 
 
 def _bare[S](state: S) -> S:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mnljax.agents.epochs import Underway
 from mnljax.agents.estimators.rewards import RewardCounts, told_of
 from mnljax.models import LogitModel, Model
 from mnljax.pytree import Node, Scalar
@@ -24,6 +25,7 @@ class Rewarded(Node):
 
 
 def parted(state: Any) -> tuple[Any, RewardCounts | None]:
+    state = state.state if isinstance(state, Underway) else state
     return (state.own, state.rewards) if isinstance(state, Rewarded) else (state, None)
 
 
@@ -36,7 +38,9 @@ def without_rewards(state: Any) -> Any:
 
 
 def on_own[S](change: Callable[[Any], Any], state: S) -> S:
-    """The state, with a change to all but its rewards."""
+    """The state, with a change to all but its rewards and the plan that it holds."""
+    if isinstance(state, Underway):
+        return state.replace(state=on_own(change, state.state))
     own, rewards = parted(state)
     return joined(change(own), rewards)
 
@@ -63,12 +67,18 @@ def require_fitting(model: Model, rewards: RewardCounts | None) -> None:
 def with_guess(
     model: LogitModel,
     rewards: RewardCounts,
-    manner: str,
+    manner: str | Callable[[LogitModel, RewardCounts], Array],
     delta: Scalar | None,
     key: Array | None,
 ) -> LogitModel:
-    """With the rewards to plan in. A bonus is proved if there is a δ, and a draw needs a key."""
+    """With the rewards to plan in. A bonus is proved if there is a δ, and a draw needs a key.
+
+    A function gives the rewards itself, as shares of the range that may lie outside it.
+    """
     told = told_of(model)
+    if callable(manner):
+        own = model.payoffs.own + told.span * manner(model, rewards)
+        return model.replace(payoffs=model.payoffs.replace(own=own))
     belief, least = rewards.belief(model), None
     if manner == "bonus" and delta is not None:
         least, guess = belief.bounds(delta / 2)

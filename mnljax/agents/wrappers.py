@@ -71,6 +71,10 @@ class Wrapper[S](Agent[Model, S]):
     def prepared(self, key: Array, model: Model, state: S) -> S:
         return self.with_inner(state, self.agent.prepared(key, model, self.inner(state)))
 
+    def is_due(self, model: Model, state: S) -> Array | None:
+        own = overrides(self, Wrapper, "prepared")
+        return None if own else self.agent.is_due(model, self.inner(state))
+
     def checked_state(self, model: Model, state: S) -> S:
         return self.with_inner(state, self.agent.checked_state(model, self.inner(state)))
 

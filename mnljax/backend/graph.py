@@ -57,10 +57,10 @@ class Graph:
                 live.update(step.inputs)
         return steps[::-1]
 
-    def reached_from(self, sources: Iterable[Value]) -> set[Value]:
-        """These values, and all that may depend on them."""
+    def reached_from(self, sources: Iterable[Value], barred: str = "") -> set[Value]:
+        """These values, and all that may depend on them other than through a `barred` step."""
         reached = set(sources)
-        for step in self.steps:
+        for step in (step for step in self.steps if step.name != barred):
             if step.equation.effects or not reached.isdisjoint(step.inputs):
                 reached.update(step.outputs)
         return reached

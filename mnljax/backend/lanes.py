@@ -278,7 +278,8 @@ def _chosen(lanes: Any, new: list[Any], old: list[Any]) -> list[Any]:
 def _varying(graph: Graph, inputs: list[bool], fixed: int, carried: int) -> list[bool]:
     """Which outputs of a loop's body vary in some turn. The first `carried` are inputs again."""
     while True:
-        reached = graph.reached_from(x for x, own in zip(graph.inputs, inputs, strict=True) if own)
+        sources = (x for x, own in zip(graph.inputs, inputs, strict=True) if own)
+        reached = graph.reached_from(sources, barred="at_least")
         outputs = [x in reached for x in graph.outputs]
         before = inputs[fixed : fixed + carried]
         after = [old or new for old, new in zip(before, outputs, strict=False)]

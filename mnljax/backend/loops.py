@@ -11,6 +11,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from mnljax.backend.agreeing import at_least
+from mnljax.backend.axes import choose
 from mnljax.backend.fences import computed_once
 from mnljax.backend.target import target
 from mnljax.pytree import size_of
@@ -57,6 +58,43 @@ def repeated(
 
     empty = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(once, state, first)[1])
     return jax.lax.fori_loop(0, count, turn, (state, empty))
+
+
+def repeated_with_pauses(
+    step: Callable[[Any, Any], Any],
+    is_paused: Callable[[Any], Any],
+    resume: Callable[[Any, Any], Any],
+    state: Any,
+    first: Any,
+    count: Any,
+    room: int,
+) -> tuple[Any, Any]:
+    """`repeated`, where a costly `resume(state, number)` must come before a paused state's step.
+
+    Each run of a tile keeps its own clock. One that is paused waits until none can go on, so that
+    one call of `resume` serves them all.
+    """
+    once, count = jax.jit(step), room if count is None else count
+
+    def goes_on(carry: Any) -> Any:
+        return (carry[0] < count) & ~is_paused(carry[1])
+
+    def turn(carry: Any) -> Any:
+        (done, state, record), active = carry, goes_on(carry)
+        new, output = once(state, first + done)
+        place = jnp.where(active, done, room)
+        record = jax.tree.map(lambda table, x: table.at[place].set(x, mode="drop"), record, output)
+        return done + active, choose(active, new, state) if target().wide else new, record
+
+    def stretch(carry: Any) -> Any:
+        done, state, record = carry
+        due = (done < count) & is_paused(state)
+        state = jax.lax.cond(due, resume, lambda state, _: state, state, first + done)
+        return jax.lax.while_loop(lambda x: at_least(goes_on(x)), turn, (done, state, record))
+
+    empty = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(once, state, first)[1])
+    start = jnp.int32(0), state, empty
+    return jax.lax.while_loop(lambda x: at_least(x[0] < count), stretch, start)[1:]
 
 
 def scan_tables(

@@ -21,6 +21,8 @@ from mnljax.backend.target import Target, takes_gpu_form, targeting
 # `mapped` says which inputs have a first axis of runs. All outputs have one if any input does.
 _runs_p = core.Primitive("runs")
 _runs_p.multiple_results = True
+# JAX would want a rule of ours for steps such as `searchsorted`. Lowering expands them anyway.
+_runs_p.is_high = lambda *_, **__: False  # type: ignore[method-assign]
 
 
 def with_runs_last(function: Callable, widest: int, *arguments: Any) -> Any:

@@ -6,6 +6,7 @@ from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.envs.hidden_rewards import unknown_rewards
 from mnljax.envs.importers.arrays import from_arrays, model_from_arrays
 from mnljax.envs.importers.bandits import assortment_bandit, logistic_bandit
+from mnljax.envs.importers.continuing import continuing
 from mnljax.envs.importers.exponential import from_exponential_family
 from mnljax.envs.importers.factored import flattened, from_factored, sysadmin
 from mnljax.envs.importers.grid import on_grid, sinusoidal
@@ -16,6 +17,7 @@ from mnljax.envs.instances.arms import bandit_suite, random_arms, random_items
 from mnljax.envs.instances.bandits import from_logistic_bandit, needle
 from mnljax.envs.instances.chains import blind_river, decoy_chain, lock, riverswim
 from mnljax.envs.instances.drifts import abrupt_switch, fresh_features, random_start, slow_rotation
+from mnljax.envs.instances.long_run import continuing_suite, priced_queue, two_states
 from mnljax.envs.instances.prior import from_prior
 from mnljax.envs.instances.random import random_mnl
 from mnljax.envs.instances.shops import assortment, from_assortment, shelves
@@ -46,6 +48,8 @@ __all__ = [
     "bandit_suite",
     "blind_river",
     "changing",
+    "continuing",
+    "continuing_suite",
     "decoy_chain",
     "flattened",
     "fresh_features",
@@ -66,6 +70,7 @@ __all__ = [
     "model_from_arrays",
     "needle",
     "on_grid",
+    "priced_queue",
     "random_arms",
     "random_items",
     "random_mnl",
@@ -79,6 +84,7 @@ __all__ = [
     "switching",
     "sysadmin",
     "truth_of",
+    "two_states",
     "unknown_rewards",
     "with_features",
 ]

@@ -15,6 +15,7 @@ from mnljax.envs.importers.rewards import Tables, by_pair, in_play, payoffs, wit
 from mnljax.envs.misspecification import Misspecified, dynamics_of, truth_of
 from mnljax.envs.varying import Changing
 from mnljax.models import FiniteModel, LogitModel
+from mnljax.models.kinds import continues
 from mnljax.models.payoffs import Payoffs, Units
 from mnljax.models.unknown_rewards import UnknownRewards
 from mnljax.precision import on_device
@@ -61,7 +62,7 @@ def unknown_rewards(
         features = _orthonormal(features, model, allowed, by_stage=stages > 1 and bool(by_stage))
         stages = features.shape[1]
     told = on_device(UnknownRewards(low, span, noise, scatter, features, stages))
-    blank = model.replace(payoffs=_blank(model, allowed, told))
+    blank = model.replace(payoffs=blank_payoffs(model, allowed, told))
     if env is model:
         return blank
     if not is_traced(truth, told):
@@ -141,11 +142,13 @@ def _orthonormal(features: Any, model: LogitModel, allowed: Any, by_stage: bool)
     return by_pair(columns.reshape(len(features), *shape[:2], -1))
 
 
-def _blank(model: LogitModel, allowed: Any, told: UnknownRewards) -> Payoffs:
+def blank_payoffs(model: Any, allowed: Any, told: UnknownRewards) -> Payoffs:
     """Payoffs that follow from the forbidden actions and the range alone."""
     xp = array_module(allowed)
     own, safe = xp.where(allowed, 0.0, -np.inf), xp.ones(model.states, bool)
-    if isinstance(model, FiniteModel):
+    if continues(model):
+        safe = model.criterion.reached
+    elif isinstance(model, FiniteModel):
         following = model.next_states
         rewards = own.reshape(-1, model.states, model.actions)
         tables = Tables(following >= 0, following * (following >= 0), None, rewards, None)

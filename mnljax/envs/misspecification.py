@@ -18,6 +18,7 @@ from mnljax.envs.importers.rewards import in_play
 from mnljax.envs.importers.whitening import resolution_of
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
 from mnljax.models import FactoredModel, FiniteModel, LogitModel, Model, Trajectory
+from mnljax.models.kinds import continues
 from mnljax.precision import in_float64, on_device
 from mnljax.pytree import Node
 
@@ -40,8 +41,8 @@ class MisspecifiedDynamics(Node):
     def value(self, policy: Any) -> Array:
         return self.truth.value(policy)
 
-    def rollout(self, key: Array, policy: Any) -> Trajectory:
-        played = self.truth.rollout(key, policy)
+    def rollout(self, key: Array, policy: Any, *start: Array) -> Trajectory:
+        played = self.truth.rollout(key, policy, *start)
         if told := self.model.unknown_rewards:
             played = played.replace(
                 rewards=told.noisy(jax.random.fold_in(key, 2**31), played.rewards)
@@ -98,6 +99,8 @@ def misspecified(truth: Any, model: Any) -> Misspecified:
     if not isinstance(truth, FiniteEnv | LinearQuadraticEnv) or not isinstance(model, Model):
         raise ValueError("pass an environment, then a model such as other_env.model")
     true: Any = truth.model
+    if continues(true) != continues(model):
+        raise ValueError("only one of truth and model has resets; apply continuing to the result")
     for name in ("kind", "horizon", "states", "actions", "state_dim", "action_dim"):
         if getattr(true, name, None) != getattr(model, name, None):
             found = getattr(model, name), getattr(true, name)

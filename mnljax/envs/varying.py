@@ -13,6 +13,7 @@ from mnljax.backend.freezing import dependents
 from mnljax.envs.misspecification import truth_of
 from mnljax.envs.protocols import Env
 from mnljax.models import BanditModel, LogitModel
+from mnljax.models.kinds import continues
 from mnljax.pytree import Node
 
 
@@ -169,3 +170,5 @@ def require_one_episode(name: str, env: Any) -> None:
         raise ValueError(f"{name} changes itself; use mnljax.envs.in_episode to take one episode")
     if not isinstance(env, Env):
         raise ValueError(f"{name} is a {type(env).__name__}, and not an environment")
+    if continues(env.model):
+        raise ValueError(f"{name} has no resets, and only an episodic environment can change")

@@ -48,8 +48,13 @@ def _factories(package: Any) -> dict[str, Callable]:
 ENVS, NAMED_AGENTS = _factories(envs), _factories(agents)
 # Without the wrappers, which need another agent.
 PLAIN_AGENTS = {name: x for name, x in NAMED_AGENTS.items() if "agent" not in x.__annotations__}
-BANDIT_AGENTS = {name: x for name, x in PLAIN_AGENTS.items() if x.__module__.endswith("bandits")}
-AGENTS = {name: x for name, x in PLAIN_AGENTS.items() if name not in BANDIT_AGENTS}  # for MDPs
+BANDIT_AGENTS, CONTINUING_AGENTS = (
+    {name: x for name, x in PLAIN_AGENTS.items() if x.__module__.endswith(module)}
+    for module in ("bandits", "continuing")
+)
+AGENTS = {  # for episodic MDPs
+    name: x for name, x in PLAIN_AGENTS.items() if name not in BANDIT_AGENTS | CONTINUING_AGENTS
+}
 
 
 def _bare(name: str) -> str:

@@ -100,6 +100,13 @@ def warn_of_failures(results: "xr.Dataset") -> None:
                 RuntimeWarning,
                 stacklevel=6,
             )
+        if "converged" in results and (short := results["converged"].sel(agent=label) < 1).any():
+            warnings.warn(
+                f"{int(short.any('episode').sum())} of {runs.size} runs of {label!r} played a plan "
+                "whose value iteration had not converged; results['converged'] says when",
+                RuntimeWarning,
+                stacklevel=6,
+            )
 
 
 def encoded(results: "xr.Dataset") -> memoryview:

@@ -20,7 +20,7 @@ from mnljax.experiments.recording import Sums, Thinning
 from mnljax.kernels.rows import with_room
 from mnljax.models import Model
 from mnljax.pytree import is_key
-from mnljax.simulation import play_episodes
+from mnljax.simulation import placed, play_episodes
 from mnljax.tiling import MOST_CHUNK_EPISODES
 
 # A chunk of episodes is one call, of about this long, between which a sweep reports and can stop.
@@ -68,7 +68,8 @@ def begin(
 
     def first(instance: Array, seed: Array, dynamics: Dynamics, agent: Agent) -> tuple[Array, Any]:
         own = run_key(key, instance, seed)
-        return own, agent.begun(in_episode(dynamics, own, 1).model)
+        model = in_episode(dynamics, own, 1).model
+        return own, placed(model, agent.begun(model))
 
     # The cast drops weak types, with which `advance` would compile again for its second call.
     found = over_last_axis(first)(instances, seeds, dynamics, agent)

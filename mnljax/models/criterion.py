@@ -17,6 +17,8 @@ class Criterion(Protocol):
 class FiniteCriterion(Criterion, Protocol):
     """For finite states, where a rule gives the backup and the criterion does the rest."""
 
+    continues: bool  # whether each episode is one step of a path that is never reset
+
     def solve(self, model: Any, backup: Callable, tables: Any, **options: Any) -> Any:
         """The Q-values that are optimal under this backup."""
 
@@ -25,3 +27,6 @@ class FiniteCriterion(Criterion, Protocol):
 
     def span(self, model: Any) -> int:
         """The most that a value can be, for rewards in [0, 1]."""
+
+    def steps(self, model: Any) -> Any:
+        """The value of a reward of 1 in every step."""

@@ -11,3 +11,8 @@ Model = MdpModel | BanditModel
 def require_model(model: object) -> None:
     if not isinstance(model, Model):
         raise ValueError(f"model is a {type(model).__name__}; pass a model, such as env.model")
+
+
+def continues(model: object) -> bool:
+    """Whether each episode is one step of a path that is never reset."""
+    return isinstance(model, LogitModel) and model.criterion.continues

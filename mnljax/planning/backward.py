@@ -86,6 +86,11 @@ class Solution(Node):
         policy = greedy_policy(model, self.relative_q, resolution)
         return Plan(self.user_q(model).reshape(policy.shape), policy)
 
+    def most(self, model: LogitModel) -> Array:
+        """The best value from the first state, without the anchors."""
+        best = largest(model.by_action(self.relative_q[0]))
+        return dot(model.initial, best) + self.baseline[0, 0]
+
     def following_values(self, model: LogitModel) -> Array:
         """[H, S], each state's value at the next stage, less this stage's baseline."""
         values = _next_stage(largest(model.by_action(_clipped(self.unclipped, self.limits))))

@@ -15,11 +15,14 @@ from mnljax.pytree import Node
 class FiniteHorizon(Node):
     """The expected sum of an episode's rewards."""
 
+    continues = False
     solve = staticmethod(backward.backward_induction)
     evaluate = staticmethod(backward.evaluate)
 
     def span(self, model: LogitModel) -> int:
         return model.horizon
+
+    steps = span
 
     def optimal_plan(self, model: LogitModel, theta: Array) -> Plan:
         return backward.solve(model, model.probabilities(theta)).plan(model)

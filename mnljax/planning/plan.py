@@ -25,6 +25,7 @@ class Plan(Node):
     q: Array  # [H, S, A], in the user's units; −∞ for a forbidden action
     policy: Any  # [H, S, A], the probability of each action
     certificate: Array | None = None  # from agents that have one: at least V* − V^policy
+    converged: Array | None = None  # with no resets: whether its value iteration did
 
 
 def greedy_policy(model: LogitModel, q: Array, resolution: Any = None) -> Array:

@@ -12,6 +12,7 @@ from flax import struct
 from jax import Array
 
 from mnljax import planning
+from mnljax.agents.epochs import UntilVisitsDouble
 from mnljax.agents.resumable import Resumable, on_view
 from mnljax.agents.settings import Episode, Formula, Setting, formula, recorded, resolve
 from mnljax.agents.states import Stamped
@@ -30,6 +31,7 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
     models: ClassVar = (LogitModel,)
     standard_units: ClassVar = True
     reward_manner: ClassVar = "draw"
+    epochs: ClassVar = UntilVisitsDouble
     reads_features: ClassVar = False
 
     def first_state(self, model: LogitModel) -> Array:
@@ -46,7 +48,7 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
         return model.counted(state, trajectory)
 
     def own_log_determinants(self, model: LogitModel, state: Array) -> Array:
-        return _log_determinants(state)
+        return count_log_determinants(state)
 
     def constants(self, model: LogitModel, episode: Episode = 1) -> dict[str, Array]:
         return recorded(model, 1, concentration=self.concentration)
@@ -110,7 +112,7 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
         return state.replace(counts=counts, episodes=state.episodes + 1)
 
     def own_log_determinants(self, model: FiniteModel, state: CountsAndValues) -> Array:
-        return _log_determinants(state.counts)
+        return count_log_determinants(state.counts)
 
     def constants(self, model: FiniteModel, episode: Episode = 1) -> dict[str, Array]:
         return recorded(model, episode, radius=self.radius)
@@ -119,7 +121,7 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
     def diagnose(
         self, key: Array, model: FiniteModel, state: CountsAndValues, truth: Array
     ) -> dict[str, Array]:
-        return {"bonus": state.solution.mean_bonus(model, _frequencies(model.mask, state.counts))}
+        return {"bonus": state.solution.mean_bonus(model, empirical(model.mask, state.counts))}
 
     def working_size(self, model: FiniteModel) -> int:
         return 3 * math.prod(model.count_shape) + 2 * model.horizon * model.states * model.actions
@@ -135,7 +137,7 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
 
         def backup(stage: tuple[Array, ...], values: Array) -> Array:
             counts, mask, uncertain, ceiling = stage
-            frequencies, visits = _frequencies(mask, counts), total(counts)
+            frequencies, visits = empirical(mask, counts), total(counts)
             rate = jnp.where(uncertain, 1 / jnp.maximum(visits, 1).astype(float), 0)
             mean = dot(frequencies, values)
             if self.bernstein:
@@ -155,12 +157,12 @@ class OptimisticValueIteration(Resumable[FiniteModel, CountsAndValues]):
         return CountsAndValues(counts, episodes, solution)
 
 
-def _log_determinants(counts: Array) -> Array:
+def count_log_determinants(counts: Array) -> Array:
     """[T], of the Gram matrix I + Σxxᵀ of one-hot features x of the pairs."""
     return jnp.log1p(total(counts)).sum(axis=-1)
 
 
-def _frequencies(mask: Array, counts: Array) -> Array:
+def empirical(mask: Array, counts: Array) -> Array:
     """[U, ...] empirical probabilities; even over the outcomes of an untried pair."""
     weights = jnp.where(total(counts * mask) > 0, counts * mask, mask).astype(float)
     return weights / total(weights)

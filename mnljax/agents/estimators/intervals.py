@@ -19,9 +19,11 @@ from mnljax.kernels.counts import Counts
 from mnljax.kernels.intervals import Intervals, frequency_intervals
 from mnljax.kernels.likelihood_set import likelihood_ellipsoid
 from mnljax.models import FiniteModel, Trajectory
+from mnljax.models.kinds import continues
 from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node, Scalar
 
+_EPOCH_FITS = 2  # with no resets, θ is fitted only before each plan
 _SETTLING_FITS = 16  # each one starts from the last one's intervals, and narrows them
 
 
@@ -93,7 +95,12 @@ class AnytimeIntervals(Node, Estimator[FiniteModel, IntervalEstimate]):
         state = state.replace(
             counts=counts, intervals=intervals, refuted=refuted, episodes=state.episodes + 1
         )
+        if continues(model):
+            return state
         return jax.lax.cond(due, lambda: self._refitted(model, state), lambda: state)
+
+    def before_epoch(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
+        return jax.lax.fori_loop(0, _EPOCH_FITS, lambda _, x: self._refitted(model, x), state)
 
     def settled(self, model: FiniteModel, state: IntervalEstimate) -> IntervalEstimate:
         """Intervals from the final counts alone. Those on the way need rows in time order."""

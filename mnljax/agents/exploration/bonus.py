@@ -7,6 +7,7 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, GramEllipsoid, Pair
+from mnljax.agents.epochs import UntilDeterminantOrTimeDoubles
 from mnljax.agents.exploration.utilities import EstimatedUtilities
 from mnljax.agents.parts import Region, Rule
 from mnljax.backend.axes import dot
@@ -21,6 +22,7 @@ class Greedy(Node, Rule[Region]):
     """Plan as if the estimate were true."""
 
     reward_manner: ClassVar = "mean"
+    epochs: ClassVar = UntilDeterminantOrTimeDoubles
 
     def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
         return estimator, confidence, EstimatedUtilities()
@@ -33,6 +35,7 @@ class Bonus(Node, Rule[EllipsoidRegion]):
     """Q = [r + P V + bonus], clipped to [0, H]. Subclass it and write `bonus`."""
 
     fits: ClassVar[tuple[type, ...]] = Ellipsoid, GramEllipsoid
+    epochs: ClassVar[Any] = UntilDeterminantOrTimeDoubles
 
     def bonus(self, pair: Pair) -> Array:
         """The bonus of one state and action, a scalar, for rewards in [0, 1]."""
@@ -54,6 +57,7 @@ class TaylorBonus(Bonus):
     second_order: Scalar = LEMMA_3_WEIGHT
 
     fits: ClassVar = (Ellipsoid,)
+    epochs: ClassVar = None  # it grows with the horizon
 
     def bonus(self, pair: Pair) -> Array:
         whitened = whiten(pair.whitener, pair.features)
@@ -74,6 +78,7 @@ class LargestNormBonus(Bonus):
     """2Hβ·max_u ‖φ_u‖_{A⁻¹}, the bonus of Hwang and Oh (Li et al. 2024, Eq. 5)."""
 
     fits: ClassVar = (GramEllipsoid,)
+    epochs: ClassVar = None
 
     def bonus(self, pair: Pair) -> Array:
         widest = safe_sqrt(largest_squared_norm(pair.whitener, pair.features))

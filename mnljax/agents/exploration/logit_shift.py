@@ -9,6 +9,7 @@ from jax import Array
 
 from mnljax import planning
 from mnljax.agents.confidence.ellipsoid import Ellipsoid, EllipsoidRegion, Pair
+from mnljax.agents.epochs import UntilDeterminantOrTimeDoubles
 from mnljax.agents.estimators.adaptive import AdaptiveFilter
 from mnljax.agents.exploration.utilities import GrowingBonus
 from mnljax.agents.parts import Rule
@@ -45,6 +46,7 @@ class LogitShift(Node, Rule[EllipsoidRegion]):
     growth: Scalar
 
     fits: ClassVar = (Ellipsoid,)
+    epochs: ClassVar = UntilDeterminantOrTimeDoubles
 
     def for_bandits(self, estimator: Any, confidence: Any) -> tuple[Any, Any, Any]:
         if isinstance(estimator, AdaptiveFilter):  # tuned: a fixed prior had less regret

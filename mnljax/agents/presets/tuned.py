@@ -30,13 +30,17 @@ TUNED: dict[str, dict[str, float]] = {
     "exp_psrl": {"regularization": 0.18, "warm_up": 3.0},
     "greedy": {},
     # By `python -m benchmarks.bandits tune`.
-    "ofuglb": {"radius": 2.0},
+    "ofuglb": {"radius": 1.0},
     "ofuglb_e": {"radius": 1.0, "regularization": 0.03},
     "ecolog": {"radius": 1.0, "regularization": 0.15},
-    "glb_omd": {"radius": 1.0, "regularization": 0.75},
-    "ofu_mnl_plus": {"radius": 1.0, "regularization": 0.75},
-    "ucb_mnl": {"radius": 8.0, "regularization": 3.75},
-    "ts_mnl": {"radius": 2.0, "regularization": 3.75},
+    "glb_omd": {"radius": 2.0, "regularization": 0.75},
+    "ofu_mnl_plus": {"radius": 2.0, "regularization": 0.75},
+    "ucb_mnl": {"radius": 4.0, "regularization": 18.75},
+    "ts_mnl": {"radius": 1.0, "regularization": 93.75},
+    # By `python -m benchmarks.continuing tune`.
+    "ucmnlk": {"radius": 0.5, "regularization": 1.0},
+    "ucrl2": {"radius": 1.0},
+    "kl_ucrl": {"radius": 2.0},
 }
 
 

@@ -1,0 +1,167 @@
+"""The criterion of an MDP with no resets, and its planner: relative value iteration.
+
+With a backup that takes the best of a set of models, that is extended value iteration.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mnljax.backend.axes import dot, extremes, largest
+from mnljax.models import LogitModel
+from mnljax.planning.backward import Backup, Solution, successor_values
+from mnljax.planning.plan import Plan
+from mnljax.pytree import Node, Scalar
+
+_STEP = 0.8  # of each sweep's change. Whole steps would go round a periodic chain for ever.
+_MOST_SWEEPS, _MOST_BOUNDING_SWEEPS, _SWEEPS_A_STATE = 10_000, 200, 20
+_ROUNDING_ULPS = 16
+
+
+class _Sweep(NamedTuple):
+    values: Array  # [S], with a mean of 0 over the first state
+    change: Array  # [S], what one more step adds to them
+    q: Array
+    details: Any
+
+
+class SteadySolution(Solution):
+    """Under the average reward, Q is relative: at the first state, its best is the gain."""
+
+    values: Array = struct.field(kw_only=True)  # [S], as the backup saw them
+    upper_bound: Array = struct.field(kw_only=True)
+    converged: Array = struct.field(kw_only=True)
+
+    def plan(self, model: LogitModel, resolution: Any = None) -> Plan:
+        return super().plan(model, resolution).replace(converged=self.converged)
+
+    def following_values(self, model: LogitModel) -> Array:
+        return self.values[None]
+
+    def most(self, model: LogitModel) -> Array:
+        return self.upper_bound
+
+
+class LongRun(Node):
+    """The average reward of a step, or the discounted sum of all rewards."""
+
+    leak: Array | None  # 1 less the discount, which keeps more digits; None for the average
+    reached: Any  # [S], the states that some policy can get to
+    start: Array | None = None  # [1, S, A], the Q-values to start from, in the user's units
+    tolerance: Scalar = 0.0  # on the span of a sweep's changes, in units of `reward_scale`
+
+    continues = True
+
+    @property
+    def discount(self) -> Scalar:
+        return 1.0 if self.leak is None else 1 - self.leak
+
+    def span(self, model: LogitModel) -> int:
+        return 1
+
+    def steps(self, model: LogitModel) -> Scalar:
+        return 1.0 if self.leak is None else 1 / self.leak
+
+    def warmed(self, start: Array, tolerance: Scalar) -> Self:
+        return self.replace(start=start, tolerance=tolerance)
+
+    def solve(
+        self,
+        model: LogitModel,
+        backup: Backup,
+        tables: Any,
+        *,
+        prepare: Callable[[Any], Any] | None = None,
+        with_level: bool = False,
+        **_: Any,
+    ) -> SteadySolution:
+        """As `backward_induction`, but values are always relative, and none is clipped."""
+        rewards, own, paid = _only_stage(
+            (model.payoffs.own / model.reward_scale, tables, model.outcome_rewards)
+        )
+        own, level = prepare(own) if prepare else own, [jnp.zeros(1)] * with_level
+
+        def swept(values: Array) -> _Sweep:
+            result = backup(own, self._following(model, values, paid), *level)
+            to_go, details = result if isinstance(result, tuple) else (result, None)
+            q = rewards + to_go
+            return _Sweep(values, largest(model.by_action(q)) - values, q, details)
+
+        last, converged = self._iterated(model, swept, _MOST_SWEEPS)
+        gain = sum(extremes(last.change, model.payoffs.safe)) / 2
+        later = (self.steps(model) - 1) * (gain + model.payoffs.anchor / model.reward_scale)
+        return SteadySolution(
+            last.q[None],
+            jax.tree.map(lambda x: x[None], last.details),
+            None,
+            later - model.payoffs.units.origin / model.reward_scale,
+            later,
+            values=self.discount * last.values,
+            upper_bound=self._bounds(model, last)[1],
+            converged=converged,
+        )
+
+    def evaluate(
+        self,
+        model: LogitModel,
+        tables: Any,
+        payoffs: Array,
+        policy: Array,
+        outcome_payoffs: Array | None = None,
+        backup: Backup | None = None,
+    ) -> Array:
+        """At most the policy's value, and close to it if that is the same from every state."""
+        own, payoffs, policy, paid = _only_stage((tables, payoffs, policy, outcome_payoffs))
+
+        def swept(values: Array) -> _Sweep:
+            q = payoffs + (backup or model.expected)(own, self._following(model, values, paid))
+            mean = dot(model.by_action(policy), model.by_action(jnp.where(policy == 0, 0, q)))
+            return _Sweep(values, mean - values, q, None)
+
+        return self._bounds(model, self._iterated(model, swept, _MOST_BOUNDING_SWEEPS)[0])[0]
+
+    def optimal_plan(self, model: LogitModel, theta: Array) -> Plan:
+        return self.solve(model, model.expected, model.probabilities(theta)).plan(model)
+
+    def value_and_gradient(self, model: LogitModel, theta: Array) -> NoReturn:
+        raise ValueError("this planner has no gradient; differentiate mnljax.optimal_value instead")
+
+    def _following(self, model: LogitModel, values: Array, paid: Array | None) -> Array:
+        return successor_values(self.discount * values, _only_stage(model.successors), paid)
+
+    def _iterated(
+        self, model: LogitModel, swept: Callable[[Array], _Sweep], most: int
+    ) -> tuple[_Sweep, Array]:
+        safe, most = model.payoffs.safe, most + _SWEEPS_A_STATE * model.states
+
+        def again(carry: tuple[Array, Array, _Sweep]) -> tuple[Array, Array, _Sweep]:
+            count, _, last = carry
+            values = last.values + _STEP * last.change
+            new = swept(values - dot(model.initial, values))
+            low, high = extremes(new.change, safe)
+            return count + 1, high - low - self.tolerance - _rounding(new, safe), new
+
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(swept, model.initial))
+        if self.start is not None:
+            blank = blank._replace(values=largest(self.start[0].T) / model.reward_scale)
+        first = jnp.int32(0), jnp.ones((), blank.q.dtype), blank
+        _, excess, last = jax.lax.while_loop(lambda x: (x[1] > 0) & (x[0] < most), again, first)
+        return last, excess <= 0
+
+    def _bounds(self, model: LogitModel, sweep: _Sweep) -> tuple[Array, Array]:
+        """On the value from the first state. They hold after any sweep (Odoni; MacQueen)."""
+        (low, high), rounding = extremes(sweep.change, self.reached), _rounding(sweep, self.reached)
+        return (low - rounding) * self.steps(model), (high + rounding) * self.steps(model)
+
+
+def _rounding(sweep: _Sweep, states: Array) -> Array:
+    size = largest(jnp.where(states, jnp.abs(sweep.values) + jnp.abs(sweep.change), 0))
+    return _ROUNDING_ULPS * jnp.finfo(size.dtype).eps * size
+
+
+def _only_stage(tables: Any) -> Any:
+    return jax.tree.map(lambda x: x[..., 0, :], tables)
