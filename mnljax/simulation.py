@@ -152,11 +152,16 @@ def _play_path(
     start = truth.first_state(jax.random.fold_in(key, 0)).astype(jnp.int32)
     carry = state, jnp.where(position == NOWHERE, start, position)
 
+    def keys(step: Array) -> tuple[Array, Array]:
+        """The agent's is seldom read, and is then not made."""
+        env_key = jax.random.fold_in(key, step)
+        return jax.random.fold_in(env_key, 2**32 - 1), env_key
+
     def prepared(carry: Any, step: Array) -> Any:
-        return agent.prepared(_keys(key, step)[0], model, carry[0]), carry[1]
+        return agent.prepared(keys(step)[0], model, carry[0]), carry[1]
 
     def play(carry: Any, step: Array) -> tuple[Any, dict[str, Array]]:
-        (state, position), (agent_key, env_key) = carry, _keys(key, step)
+        (state, position), (agent_key, env_key) = carry, keys(step)
         plan = agent.plan(agent_key, model, state)
         played = dynamics.rollout(env_key, plan.policy, position)
         record = _record(asked, agent_key, dynamics, agent, state, plan)
@@ -170,11 +175,6 @@ def _play_path(
             play, lambda x: agent.is_due(model, x[0]), prepared, carry, first, count, room
         )
     return located(*carry), record
-
-
-def _keys(key: Array, episode: Array) -> Array:
-    """The agent's and the environment's."""
-    return jax.random.split(jax.random.fold_in(key, episode))
 
 
 def _record(
@@ -198,7 +198,7 @@ def _play(
     """
     # An environment that draws from the run's key must not meet the draws of play.
     root = jax.random.fold_in(key, 2**32 - 2) if reads_key(dynamics) else key
-    agent_key, env_key = _keys(root, episode)
+    agent_key, env_key = jax.random.split(jax.random.fold_in(root, episode))
     new, dynamics = is_new(dynamics, episode), in_episode(dynamics, key, episode)
     model = dynamics.model
     if new is not False:

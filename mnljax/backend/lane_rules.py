@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from mnljax.backend.fences import computed_once
+
 _LONGEST_WRITTEN_OUT = 32  # terms of a product in which both factors have lanes
 _FEWEST_FUSED_DRAWS = 128  # fewer are not worth the longer program
 _ROTATIONS = (17, 29, 16, 24), (13, 15, 26, 6)  # Threefry-2x32 (Salmon et al. 2011)
@@ -68,7 +70,7 @@ def _elementwise(equation: Any, inputs: Sequence[Lanes], width: int) -> Any:
 def _threefry(equation: Any, inputs: Sequence[Lanes], width: int) -> Any:
     """JAX's generator, bit for bit. Its own form for a CPU goes through memory in every round."""
     shape = equation.outvars[0].aval.shape
-    if math.prod(shape) < _FEWEST_FUSED_DRAWS:
+    if math.prod(shape) * width < _FEWEST_FUSED_DRAWS:
         return _elementwise(equation, inputs, width)
     first, second, x, y = (one.spread(width, shape) for one in inputs)
     keys = first, second, first ^ second ^ np.uint32(0x1BD11BDA)
@@ -78,7 +80,7 @@ def _threefry(equation: Any, inputs: Sequence[Lanes], width: int) -> Any:
             x += y
             y = x ^ ((y << bits) | (y >> (32 - bits)))
         x, y = x + keys[n % 3], y + keys[(n + 1) % 3] + n
-    return x, y
+    return computed_once(x), computed_once(y)
 
 
 def _along_own_axes(equation: JaxprEqn, inputs: Sequence[Lanes], width: int) -> Any:

@@ -27,6 +27,12 @@ from mnljax.backend.target import Target, target, targeting
 # Each turn of a GPU's loop costs launches and copies, so a loop up to this size is written out.
 _MOST_UNROLLED_TURNS, _MOST_UNROLLED_STEPS = 16, 2000
 
+_HASHES: dict[str, Callable] = {
+    "random_bits": lambda own, key: threefry_prng_impl.random_bits(key, own["bit_width"], own["shape"]),
+    "random_split": lambda own, key: threefry_prng_impl.split(key, own["shape"]),
+    "random_fold_in": lambda _, key, data: threefry_prng_impl.fold_in(key, data),
+}
+
 Storing = dict[Value, Callable]  # for some values, what their readers get in their place
 
 
@@ -141,8 +147,8 @@ class _Interpreter:
             return [Lanes(at_least(inputs[0].array.max(axis=-1)))]
         if not varies:
             found = bind(equation, *(x.array for x in inputs))
-        elif step.name == "random_bits" and _is_one_threefry_key(inputs[0]):
-            return self._random_bits(equation, inputs[0])
+        elif step.name in _HASHES and _is_one_threefry_key(inputs[0]):
+            return self._hashed(equation, *inputs)
         else:
             found = RULES[step.name](equation, inputs, self.width) if step.name in RULES else None
             if found is None:
@@ -150,16 +156,16 @@ class _Interpreter:
         results = found if equation.primitive.multiple_results else [found]
         return [Lanes(x, varies) for x in results]
 
-    def _random_bits(self, equation: core.JaxprEqn, key: Lanes) -> list[Lanes]:
-        """The generator's own steps, so that the draws come out with the lanes last."""
-        bits, shape = equation.params["bit_width"], equation.params["shape"]
+    def _hashed(self, equation: core.JaxprEqn, key: Lanes, *more: Lanes) -> list[Lanes]:
+        """The generator's own steps, so that its words come out with the lanes last."""
+        given = Lanes(computed_once(jax.random.key_data(key.array).T), key.varies), *more
         with equation.ctx.manager:
-            draw = jax.make_jaxpr(lambda data: threefry_prng_impl.random_bits(data, bits, shape))
-            program = draw(jax.ShapeDtypeStruct([2], jnp.uint32))
-        (drawn,) = self.call(
-            program, [Lanes(computed_once(jax.random.key_data(key.array).T), True)]
-        )
-        return [Lanes(computed_once(drawn.array), True)]
+            hashed = jax.make_jaxpr(partial(_HASHES[equation.primitive.name], equation.params))
+            program = hashed(*(jax.ShapeDtypeStruct(x.shape, jnp.uint32) for x in given))
+        words = computed_once(self.call(program, given)[0].array)
+        if equation.primitive.name != "random_bits":
+            words = jax.random.wrap_key_data(words.swapaxes(-1, -2), impl="threefry2x32")
+        return [Lanes(words, True)]
 
     def _arrays(self, values: Iterable[Lanes], varying: Iterable[bool]) -> list[Any]:
         pairs = zip(values, varying, strict=True)

@@ -17,6 +17,7 @@ from mnljax.backend.target import target
 from mnljax.pytree import size_of
 
 _MOST_SAVED_BYTES = 2**24
+_LONGEST_WAIT = 64  # steps, which cost about as much as a small plan
 
 # Marks what the backward pass keeps instead of computing again.
 kept = partial(checkpoint_name, name="kept")
@@ -71,8 +72,8 @@ def repeated_with_pauses(
 ) -> tuple[Any, Any]:
     """`repeated`, where a costly `resume(state, number)` must come before a paused state's step.
 
-    Each run of a tile keeps its own clock. One that is paused waits until none can go on, so that
-    one call of `resume` serves them all.
+    Each run of a tile keeps its own clock. One that is paused waits a while, so that one call of
+    `resume` serves many.
     """
     once, count = jax.jit(step), room if count is None else count
 
@@ -80,17 +81,21 @@ def repeated_with_pauses(
         return (carry[0] < count) & ~is_paused(carry[1])
 
     def turn(carry: Any) -> Any:
-        (done, state, record), active = carry, goes_on(carry)
+        (done, state, record, waited), active = carry, goes_on(carry)
         new, output = once(state, first + done)
         place = jnp.where(active, done, room)
         record = jax.tree.map(lambda table, x: table.at[place].set(x, mode="drop"), record, output)
-        return done + active, choose(active, new, state) if target().wide else new, record
+        state = choose(active, new, state) if target().wide else new
+        return done + active, state, record, waited + at_least(~active & (done < count))
 
     def stretch(carry: Any) -> Any:
         done, state, record = carry
         due = (done < count) & is_paused(state)
         state = jax.lax.cond(due, resume, lambda state, _: state, state, first + done)
-        return jax.lax.while_loop(lambda x: at_least(goes_on(x)), turn, (done, state, record))
+        carry = done, state, record, jnp.int32(0)
+        return jax.lax.while_loop(
+            lambda x: at_least(goes_on(x)) & (x[3] < _LONGEST_WAIT), turn, carry
+        )[:3]
 
     empty = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(once, state, first)[1])
     start = jnp.int32(0), state, empty

@@ -52,7 +52,7 @@ class LongRun(Node):
     leak: Array | None  # 1 less the discount, which keeps more digits; None for the average
     reached: Any  # [S], the states that some policy can get to
     start: Array | None = None  # [1, S, A], the Q-values to start from, in the user's units
-    tolerance: Scalar = 0.0  # on the span of a sweep's changes, in units of `reward_scale`
+    tolerance: Array | None = None  # on the span of a sweep's changes, in units of `reward_scale`
 
     continues = True
 
@@ -66,7 +66,7 @@ class LongRun(Node):
     def steps(self, model: LogitModel) -> Scalar:
         return 1.0 if self.leak is None else 1 / self.leak
 
-    def warmed(self, start: Array, tolerance: Scalar) -> Self:
+    def warmed(self, start: Array, tolerance: Array) -> Self:
         return self.replace(start=start, tolerance=tolerance)
 
     def solve(
@@ -136,6 +136,7 @@ class LongRun(Node):
     def _iterated(
         self, model: LogitModel, swept: Callable[[Array], _Sweep], most: int
     ) -> tuple[_Sweep, Array]:
+        tolerance = 0 if self.tolerance is None else self.tolerance
         safe, most = model.payoffs.safe, most + _SWEEPS_A_STATE * model.states
 
         def again(carry: tuple[Array, Array, _Sweep]) -> tuple[Array, Array, _Sweep]:
@@ -143,7 +144,7 @@ class LongRun(Node):
             values = last.values + _STEP * last.change
             new = swept(values - dot(model.initial, values))
             low, high = extremes(new.change, safe)
-            return count + 1, high - low - self.tolerance - _rounding(new, safe), new
+            return count + 1, high - low - tolerance - _rounding(new, safe), new
 
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(swept, model.initial))
         if self.start is not None:
