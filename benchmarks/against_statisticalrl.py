@@ -51,7 +51,10 @@ def their_regret(learner: type, seed: int) -> float:
 
 def row(name: str, agent: mj.agents.Agent, learner: type) -> list[object]:
     theirs: list[float] = []
-    took = [seconds(lambda: theirs.append(their_regret(learner, len(theirs)))) for _ in range(THEIR_SEEDS)]
+    took = [
+        seconds(lambda: theirs.append(their_regret(learner, len(theirs))))
+        for _ in range(THEIR_SEEDS)
+    ]
     play = partial(mj.sweep, river(), agent, SEEDS, digits=1, progress=False)
     own = play(STEPS)["cumulative_regret"].values[0, 0, :, -1]
     rates = SEEDS * STEPS / seconds(partial(play, STEPS)), STEPS / np.median(took)

@@ -5,6 +5,7 @@ import math
 from mnljax.agents import Agent
 from mnljax.backend.devices import VECTOR, cores
 from mnljax.models import Model
+from mnljax.models.kinds import continues
 
 MOST_CHUNK_EPISODES = 512  # a sweep plays at most this many in one call
 MOST_DIAGNOSTICS = 10  # about as many as any agents have between them
@@ -13,6 +14,7 @@ MOST_DIAGNOSTICS = 10  # about as many as any agents have between them
 _CACHED_NUMBERS = 40 * 2**10
 _WIDEST_CPU_TILE = 128
 _CPU_TILE_BYTES = 768 * 2**20
+_LARGE_PATH = 2**12  # numbers
 
 
 def tile_bytes(model: Model, agent: Agent, width: int, diagnostics: bool = False) -> int:
@@ -40,8 +42,8 @@ def widest_mapped(model: Model, agent: Agent) -> int:
 
 
 def _most_runs(model: Model, agent: Agent) -> int:
-    return (
-        1
-        if agent.vectorises_alone(model)
-        else max(_CPU_TILE_BYTES // tile_bytes(model, agent, 1), 1)
-    )
+    # With no resets, a tile would wait for its slowest search, and copy its tables in every step.
+    searches = continues(model) and agent.working_size(model) + model.stage_size > _LARGE_PATH
+    if searches or agent.vectorises_alone(model):
+        return 1
+    return max(_CPU_TILE_BYTES // tile_bytes(model, agent, 1), 1)

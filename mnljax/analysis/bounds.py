@@ -12,6 +12,7 @@ from mnljax import agents, validation
 from mnljax.envs import FiniteEnv
 from mnljax.models import FiniteModel
 from mnljax.models.curvature import log_kappa_bound
+from mnljax.models.kinds import continues
 
 
 def kappa_star(env: FiniteEnv) -> float:
@@ -59,6 +60,8 @@ def upper_bound(
 def _model(env: FiniteEnv) -> FiniteModel:
     if not isinstance(env.model, FiniteModel):
         raise ValueError(f"env is {env.model.kind}, but these bounds are for MNL mixture MDPs")
+    if continues(env.model):
+        raise ValueError("env has no resets, but these bounds are for episodes")
     return env.model
 
 

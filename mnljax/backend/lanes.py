@@ -28,7 +28,9 @@ from mnljax.backend.target import Target, target, targeting
 _MOST_UNROLLED_TURNS, _MOST_UNROLLED_STEPS = 16, 2000
 
 _HASHES: dict[str, Callable] = {
-    "random_bits": lambda own, key: threefry_prng_impl.random_bits(key, own["bit_width"], own["shape"]),
+    "random_bits": lambda own, key: threefry_prng_impl.random_bits(
+        key, own["bit_width"], own["shape"]
+    ),
     "random_split": lambda own, key: threefry_prng_impl.split(key, own["shape"]),
     "random_fold_in": lambda _, key, data: threefry_prng_impl.fold_in(key, data),
 }

@@ -10,9 +10,10 @@ from mnljax import envs
 from mnljax.conformance.expectation import expect
 from mnljax.envs import FiniteEnv
 from mnljax.models import Trajectory
+from mnljax.models.kinds import continues
 from mnljax.offline.fitting import tally
 from mnljax.planning import LinearPolicy
-from mnljax.simulation import optimal_value, policy_value, rollout
+from mnljax.simulation import optimal_value, policy_value, rollout, state_values
 from mnljax.validation import ROUNDING
 
 _ROLLOUTS = 10_000
@@ -39,6 +40,11 @@ def check_env(env: Any) -> None:
     rounding = 1e-4 * float(span + abs(shift))
     # The second term allows for a reward so rare that no rollout met it.
     noise = 5 * returns.std() / _ROLLOUTS**0.5 + 10 * span / _ROLLOUTS
+    if continues(env.model):  # a rollout is one step, so it must keep Bellman's equation instead
+        values, criterion = np.asarray(state_values(env, policy), float), env.model.criterion
+        ahead = float(criterion.discount) * values[played.states[:, 1]]
+        returns += ahead - (criterion.leak is None) * values[played.states[:, 0]]
+        noise = 5 * returns.std() / _ROLLOUTS**0.5 + 10 * (span + np.ptp(values)) / _ROLLOUTS
     expect(abs(returns.mean() - value) <= noise + rounding, "mean returns differ from policy_value")
     regret = env.dynamics().regret(jax.tree.map(jnp.asarray, policy))
     expect(

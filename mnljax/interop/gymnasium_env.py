@@ -49,7 +49,7 @@ class GymnasiumEnv(gymnasium.Env):
         state, reward, info = _next(self._stepper, self._seed(), self._stage, self._state, own)
         if self._stepper.forbids and reward == -np.inf:
             raise ValueError(f"action {action} is forbidden here; see info['action_mask']")
-        self._stage, self._state = self._stage + 1, np.asarray(state)
+        self._stage, self._state = self._stage + self._stepper.stride, np.asarray(state)
         info = {name: np.array(value) if value.ndim else int(value) for name, value in info.items()}
         return self._observation(), float(reward), self._stage == self._horizon, False, info
 

@@ -67,7 +67,7 @@ class GymnaxEnv(environment.Environment):
         position, reward, info = params.stepper.step(key, state.time, state.position, action)
         if self._stepper.finite:  # nothing can be raised under jit, and a look-up would clip it
             reward = jnp.where((action >= 0) & (action < self.num_actions), reward, jnp.nan)
-        state = State(state.time + 1, position.astype(state.position.dtype))
+        state = State(state.time + self._stepper.stride, position.astype(state.position.dtype))
         return self.get_obs(state), state, reward, self.is_terminated(state, params), info
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Array:

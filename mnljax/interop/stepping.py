@@ -11,6 +11,7 @@ from jax import Array
 from mnljax.envs import Env, FiniteDynamics, dynamics_of, truth_of
 from mnljax.envs.varying import fixed
 from mnljax.models import BanditModel
+from mnljax.models.kinds import continues
 from mnljax.models.unknown_rewards import UnknownRewards
 from mnljax.pytree import Node
 from mnljax.validation import is_traced
@@ -36,6 +37,11 @@ class Stepper(Node):
     @property
     def finite(self) -> bool:
         return isinstance(self.dynamics, FiniteDynamics)
+
+    @property
+    def stride(self) -> int:
+        """What a step adds to the stage. With no resets it stays 0, and no episode ends."""
+        return int(not continues(self.dynamics.model))
 
     def step(self, key: Array, stage: Array, state: Array, action: Array) -> tuple[Any, Any, Any]:
         """The next state, the reward and the `info`."""

@@ -4,7 +4,7 @@ With a backup that takes the best of a set of models, that is extended value ite
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,10 @@ from mnljax.models import LogitModel
 from mnljax.planning.backward import Backup, Solution, successor_values
 from mnljax.planning.plan import Plan
 from mnljax.pytree import Node, Scalar
+from mnljax.solvers.relative import Sweep, iterate
 
-_STEP = 0.8  # of each sweep's change. Whole steps would go round a periodic chain for ever.
-_MOST_SWEEPS, _MOST_BOUNDING_SWEEPS, _SWEEPS_A_STATE = 10_000, 200, 20
-_ROUNDING_ULPS = 16
-
-
-class _Sweep(NamedTuple):
-    values: Array  # [S], with a mean of 0 over the first state
-    change: Array  # [S], what one more step adds to them
-    q: Array
-    details: Any
+_SEARCHES = 2
+_MOST_SWEEPS, _MOST_BOUNDING_SWEEPS, _SWEEPS_A_STATE = 10_000, 200, 10
 
 
 class SteadySolution(Solution):
@@ -85,11 +78,11 @@ class LongRun(Node):
         )
         own, level = prepare(own) if prepare else own, [jnp.zeros(1)] * with_level
 
-        def swept(values: Array) -> _Sweep:
+        def swept(values: Array) -> Sweep:
             result = backup(own, self._following(model, values, paid), *level)
             to_go, details = result if isinstance(result, tuple) else (result, None)
             q = rewards + to_go
-            return _Sweep(values, largest(model.by_action(q)) - values, q, details)
+            return Sweep(values, largest(model.by_action(q)) - values, q, details)
 
         last, converged = self._iterated(model, swept, _MOST_SWEEPS)
         gain = sum(extremes(last.change, model.payoffs.safe)) / 2
@@ -105,6 +98,38 @@ class LongRun(Node):
             converged=converged,
         )
 
+    def solve_mixed(
+        self, model: LogitModel, backup: Backup, tables: Any, probabilities: Array
+    ) -> SteadySolution:
+        """`solve` for an optimistic backup that is not monotone, and so may never settle.
+
+        Each pair moves as much of its probability to its best outcome as gives the backup's answer
+        at the last values. That share is held through a search, and worked out anew for another.
+        """
+        own, p, exists, paid = _only_stage(
+            (tables, probabilities, model.mask, model.outcome_rewards)
+        )
+
+        def searched(last: Self) -> SteadySolution:
+            values = self._following(model, last._first_values(model), paid)
+            raised, details = backup(own, values)
+            mean, best = dot(p, values), extremes(values, exists)[1]
+            share = jnp.clip((raised - mean) / jnp.where(best > mean, best - mean, 1), 0, 1)
+
+            def mixed(_: None, values: Array) -> Array:
+                return (1 - share) * dot(p, values) + share * extremes(values, exists)[1]
+
+            found = last.solve(model, mixed, None)
+            return found.replace(details=jax.tree.map(lambda x: x[None], details))
+
+        def again(_: int, carry: tuple[Array, Any]) -> tuple[Array, SteadySolution]:
+            found = searched(self.replace(start=carry[0]))
+            return (found.unclipped * model.reward_scale).reshape(carry[0].shape), found
+
+        start = jnp.zeros(model.available.shape) if self.start is None else self.start
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(searched, self))
+        return jax.lax.fori_loop(0, _SEARCHES, again, (start, blank))[1]
+
     def evaluate(
         self,
         model: LogitModel,
@@ -117,10 +142,10 @@ class LongRun(Node):
         """At most the policy's value, and close to it if that is the same from every state."""
         own, payoffs, policy, paid = _only_stage((tables, payoffs, policy, outcome_payoffs))
 
-        def swept(values: Array) -> _Sweep:
+        def swept(values: Array) -> Sweep:
             q = payoffs + (backup or model.expected)(own, self._following(model, values, paid))
             mean = dot(model.by_action(policy), model.by_action(jnp.where(policy == 0, 0, q)))
-            return _Sweep(values, mean - values, q, None)
+            return Sweep(values, mean - values, q, None)
 
         return self._bounds(model, self._iterated(model, swept, _MOST_BOUNDING_SWEEPS)[0])[0]
 
@@ -130,38 +155,27 @@ class LongRun(Node):
     def value_and_gradient(self, model: LogitModel, theta: Array) -> NoReturn:
         raise ValueError("this planner has no gradient; differentiate mnljax.optimal_value instead")
 
+    def _first_values(self, model: LogitModel) -> Array:
+        if self.start is None:
+            return 0 * model.initial
+        values = largest(self.start[0].T) / model.reward_scale
+        return values - dot(model.initial, values)
+
     def _following(self, model: LogitModel, values: Array, paid: Array | None) -> Array:
         return successor_values(self.discount * values, _only_stage(model.successors), paid)
 
     def _iterated(
-        self, model: LogitModel, swept: Callable[[Array], _Sweep], most: int
-    ) -> tuple[_Sweep, Array]:
+        self, model: LogitModel, swept: Callable[[Array], Sweep], most: int
+    ) -> tuple[Sweep, Array]:
+        start = self._first_values(model)
         tolerance = 0 if self.tolerance is None else self.tolerance
-        safe, most = model.payoffs.safe, most + _SWEEPS_A_STATE * model.states
+        most += _SWEEPS_A_STATE * model.states
+        return iterate(swept, start, model.initial, model.payoffs.safe, tolerance, most)
 
-        def again(carry: tuple[Array, Array, _Sweep]) -> tuple[Array, Array, _Sweep]:
-            count, _, last = carry
-            values = last.values + _STEP * last.change
-            new = swept(values - dot(model.initial, values))
-            low, high = extremes(new.change, safe)
-            return count + 1, high - low - tolerance - _rounding(new, safe), new
-
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(swept, model.initial))
-        if self.start is not None:
-            blank = blank._replace(values=largest(self.start[0].T) / model.reward_scale)
-        first = jnp.int32(0), jnp.ones((), blank.q.dtype), blank
-        _, excess, last = jax.lax.while_loop(lambda x: (x[1] > 0) & (x[0] < most), again, first)
-        return last, excess <= 0
-
-    def _bounds(self, model: LogitModel, sweep: _Sweep) -> tuple[Array, Array]:
+    def _bounds(self, model: LogitModel, sweep: Sweep) -> tuple[Array, Array]:
         """On the value from the first state. They hold after any sweep (Odoni; MacQueen)."""
-        (low, high), rounding = extremes(sweep.change, self.reached), _rounding(sweep, self.reached)
+        (low, high), rounding = extremes(sweep.change, self.reached), sweep.rounding(self.reached)
         return (low - rounding) * self.steps(model), (high + rounding) * self.steps(model)
-
-
-def _rounding(sweep: _Sweep, states: Array) -> Array:
-    size = largest(jnp.where(states, jnp.abs(sweep.values) + jnp.abs(sweep.change), 0))
-    return _ROUNDING_ULPS * jnp.finfo(size.dtype).eps * size
 
 
 def _only_stage(tables: Any) -> Any:

@@ -19,6 +19,7 @@ from mnljax.agents.states import Stamped
 from mnljax.backend.axes import dot, total
 from mnljax.kernels.linalg import safe_sqrt
 from mnljax.models import FiniteModel, LogitModel, Trajectory
+from mnljax.models.kinds import continues
 from mnljax.pytree import Scalar
 from mnljax.solvers.dirichlet import dirichlet
 
@@ -27,6 +28,7 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
     """Plans in one draw from a Dirichlet posterior. The state is the [U, T, N] counts."""
 
     concentration: Setting  # the prior's weight on each outcome
+    without_resets: Setting | None = None  # its weight in an MDP with no resets, if that differs
 
     models: ClassVar = (LogitModel,)
     standard_units: ClassVar = True
@@ -39,7 +41,7 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
 
     def draw(self, key: Array, model: LogitModel, counts: Array) -> Array:
         """[U, T, N] outcome probabilities."""
-        return dirichlet(key, counts + resolve(self.concentration, model), model.mask)
+        return dirichlet(key, counts + resolve(self._prior(model), model), model.mask)
 
     def planned(self, key: Array, model: LogitModel, state: Array) -> planning.Plan:
         return planning.solve(model, self.draw(key, model, state)).plan(model)
@@ -51,7 +53,11 @@ class PosteriorSampling(Resumable[LogitModel, Array]):
         return count_log_determinants(state)
 
     def constants(self, model: LogitModel, episode: Episode = 1) -> dict[str, Array]:
-        return recorded(model, 1, concentration=self.concentration)
+        return recorded(model, 1, concentration=self._prior(model))
+
+    def _prior(self, model: LogitModel) -> Setting:
+        own = self.without_resets if continues(model) else None
+        return self.concentration if own is None else own
 
     def working_size(self, model: LogitModel) -> int:
         return 12 * math.prod(model.count_shape)

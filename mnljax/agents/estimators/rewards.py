@@ -30,6 +30,7 @@ from mnljax.solvers.dirichlet import dirichlet
 _BONUS, _GROWTH = 0.3, 0.3
 _BETA_PRIOR = 0.15  # tuned for PSRL: the weight on each end of the range, in a draw
 _LEAST_SCATTER = 1e-4
+_FEW_PAIRS = 64  # with more, a single step is written in place
 
 
 def told_of(model: LogitModel) -> UnknownRewards:
@@ -88,6 +89,11 @@ class RewardCounts(Node):
         pairs, shares = model.pairs(trajectory), told.shares(trajectory.rewards)
         seen = trajectory.where_observed(jnp.stack([jnp.ones_like(shares), shares]))
         count = self.sums.shape[2]
+        if model.horizon == 1 and forgetting is None and count > _FEW_PAIRS:
+            own = (x.at[:, 0, pairs] for x in (self.sums, self.lost))
+            sums, lost = compensated_add(self.sums[:, 0, pairs], self.lost[:, 0, pairs], seen)
+            sums, lost = (table.set(new) for table, new in zip(own, (sums, lost), strict=True))
+            return self.replace(sums=sums, lost=lost, episodes=self.episodes + 1)
         if told.stages == 1:
             added = sums_by_index(seen.T, pairs, count).T[:, None]
         else:

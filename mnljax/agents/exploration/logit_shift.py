@@ -20,6 +20,7 @@ from mnljax.backend.matrices import inverse_cholesky, matvec
 from mnljax.kernels.likelihood import mean_feature
 from mnljax.kernels.linalg import folded, quadratic_form, safe_sqrt, sandwich, whiten
 from mnljax.models import FiniteModel
+from mnljax.models.kinds import continues
 from mnljax.pytree import Node, Scalar
 
 # The tuned constants of `LogitShift`'s radius.
@@ -76,7 +77,12 @@ class LogitShift(Node, Rule[EllipsoidRegion]):
         prior = jnp.zeros_like(region.metric) if region.prior is None else region.prior
         untried = folded(sandwich(inverse_cholesky(region.metric), prior))
         tables = region.pairs(model), model.per_pair(untried)
-        solution = model.solve(over_last_axis(backup), tables, relative=True)
+        if continues(model) and not tabulated:
+            criterion: Any = model.criterion
+            p = model.probabilities(region.theta)
+            solution = criterion.solve_mixed(model, over_last_axis(backup), tables, p)
+        else:
+            solution = model.solve(over_last_axis(backup), tables, relative=True)
         return _with_near_ties(model, solution) if model.shared else solution
 
 

@@ -224,7 +224,10 @@ def ucbvi(
 
 def psrl(*, constants: str = "tuned", concentration: Given = None) -> Agent:
     """PSRL (Osband et al. 2013): plans in one draw from a Dirichlet posterior over the outcomes."""
-    return PosteriorSampling(Choices("psrl", constants)("concentration", concentration))
+    tunings = "psrl", "psrl_continuing"
+    return PosteriorSampling(
+        *(Choices(x, constants)("concentration", concentration) for x in tunings)
+    )
 
 
 def greedy(

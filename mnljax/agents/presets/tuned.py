@@ -39,6 +39,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ts_mnl": {"radius": 1.0, "regularization": 93.75},
     # By `python -m benchmarks.continuing tune`.
     "ucmnlk": {"radius": 0.5, "regularization": 1.0},
+    "psrl_continuing": {"concentration": 1.0},
     "ucrl2": {"radius": 1.0},
     "kl_ucrl": {"radius": 2.0},
 }
