@@ -24,7 +24,7 @@ GRIDS = {
     "psrl_continuing": {"concentration": [0.125, 0.25, 0.5, 1, 2, 4]},
     "ucrl2": {"radius": [0.25, 0.5, 1, 2, 4]},
     "kl_ucrl": {"radius": [0.25, 0.5, 1, 2, 4]},
-    "ucmnlk": {"radius": [0.125, 0.25, 0.5, 1, 2], "regularization": [0.2, 1, 5]},
+    "ucmnlk": {"radius": [0.125, 0.25, 0.5, 1, 2], "regularization": [0.04, 0.2, 1]},
 }
 play = partial(mj.sweep, digits=1, progress=False)
 
@@ -35,7 +35,7 @@ def board() -> dict[str, mj.envs.Env]:
     return suite | {"blind river, rewards unknown": hidden}
 
 
-def tune(*names: str) -> None:
+def tune() -> None:
     """The least geometric mean of regret, on other draws and sizes than the leaderboard's."""
     key, envs = jax.random.key(1), mj.envs
     problems = [
@@ -55,7 +55,7 @@ def tune(*names: str) -> None:
         means = np.exp(np.log(found.mean("seed")).mean("instance")).to_series()
         return [name, means.idxmin(), means.min(), means.nsmallest(2).index[1]]
 
-    print_table(["agent", "best setting", "regret", "next best"], map(row, names or GRIDS))
+    print_table(["agent", "best setting", "regret", "next best"], map(row, GRIDS))
 
 
 def leaderboard() -> None:

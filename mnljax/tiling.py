@@ -14,7 +14,7 @@ MOST_DIAGNOSTICS = 10  # about as many as any agents have between them
 _CACHED_NUMBERS = 40 * 2**10
 _WIDEST_CPU_TILE = 128
 _CPU_TILE_BYTES = 768 * 2**20
-_LARGE_PATH = 2**12  # numbers
+_LARGE_PATH = 2**10  # numbers
 
 
 def tile_bytes(model: Model, agent: Agent, width: int, diagnostics: bool = False) -> int:

@@ -114,6 +114,9 @@ def _taken_over(state: Contest, memories: Array) -> Contest:
     def is_estimate(part: object) -> bool:
         return isinstance(part, OnlineEstimate | RewardCounts)
 
-    episodes = memories[best].astype(jnp.int32)
-    winner = jax.tree.map(lambda x: x.replace(episodes=episodes), winner, is_leaf=is_estimate)
+    def younger(part: Any) -> Any:
+        episodes = memories[best].astype(jnp.int32)
+        return part.replace(episodes=episodes) if is_estimate(part) else part
+
+    winner = jax.tree.map(younger, winner, is_leaf=is_estimate)
     return Contest(winner, (winner,) * len(_SHARES), jnp.zeros_like(state.leads), memories[best])

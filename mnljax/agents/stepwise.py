@@ -36,7 +36,8 @@ def entered(agent: Any, model: Any, state: Underway) -> Underway:
 
 def planned_if_due(agent: Any, key: Array, model: Any, state: Underway) -> Underway:
     def afresh() -> Underway:
-        tolerance = _TOLERANCE / jnp.sqrt(state.steps + 1.0)
+        # In a tile this also runs for those that are not due, who must not prolong the search.
+        tolerance = jnp.where(state.due, _TOLERANCE / jnp.sqrt(state.steps + 1.0), jnp.inf)
         warm = model.replace(criterion=model.criterion.warmed(state.plan.q, tolerance))
         new = on_own(partial(agent.replanned, agent.planning_view(warm, state)), state)
         plan = agent.planned(key, agent.planning_view(warm, new, key), parted(new)[0])

@@ -9,7 +9,7 @@ from mnljax.kernels.intervals import Intervals
 
 Ball = tuple[Array, Array, Array]  # p, the radius, and which outcomes exist
 
-_LOG_RANGE, _HALVINGS = (-16.0, 12.0), 14  # of the multiplier, over the span of the values
+_LOG_RANGE, _HALVINGS = (-16.0, 12.0), 12  # of the multiplier, over the span of the values
 
 
 def best_in_l1(ball: Ball, values: Array) -> Array:

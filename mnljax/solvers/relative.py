@@ -10,9 +10,9 @@ from jax import Array
 from mnljax.backend.axes import choose, dot, extremes, largest, total
 
 _STEP = 0.8  # of each sweep's change. Whole steps would go round a periodic chain for ever.
-_LEAP_EVERY = 8
+_LEAP_EVERY = 32  # sweeps; more often, leaps undo more than they gain
 _FIRST_REACH, _LEAST_REACH, _REACH_FACTOR = 16.0, 2.0, 4  # of a leap, in sweeps
-_MOST_WORSENING = 2  # of the squared error, by a leap that is kept
+_MOST_WORSENING = 1.001  # of the squared error, by a leap that is kept
 _ROUNDING_ULPS = 16
 
 

@@ -38,10 +38,10 @@ TUNED: dict[str, dict[str, float]] = {
     "ucb_mnl": {"radius": 4.0, "regularization": 18.75},
     "ts_mnl": {"radius": 1.0, "regularization": 93.75},
     # By `python -m benchmarks.continuing tune`.
-    "ucmnlk": {"radius": 0.5, "regularization": 1.0},
+    "ucmnlk": {"radius": 0.25, "regularization": 0.2},
     "psrl_continuing": {"concentration": 1.0},
     "ucrl2": {"radius": 1.0},
-    "kl_ucrl": {"radius": 2.0},
+    "kl_ucrl": {"radius": 1.0},
 }
 
 
