@@ -7,8 +7,10 @@ Neither side knows the rewards or the successors, rewards have no noise, and δ 
 import os
 from bisect import bisect
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
 import mnljax as mj
 from benchmarks.reporting import interval, print_setup, print_table, seconds
@@ -49,6 +51,26 @@ def their_regret(learner: type, seed: int) -> float:
     return regret
 
 
+def with_exact_maximum(learner: type) -> type:
+    """Their KL-UCRL, with its search for the best distribution solved to rounding."""
+
+    def best(self: Any, frequencies: np.ndarray, values: np.ndarray, *pair: int) -> np.ndarray:
+        p, under = frequencies[pair], values.max() - values
+        if not p.any():
+            return np.eye(STATES)[values.argmax()]
+
+        def excess(log_x: float) -> float:
+            gaps = np.exp(log_x) + under
+            return p @ np.log(gaps) + np.log(p @ (1 / gaps)) - self.p_distances[pair]
+
+        log_x = -27 if excess(-27) < 0 else brentq(excess, -27, 20)
+        q = p / (np.exp(log_x) + under)
+        q *= np.exp(min(excess(log_x), 0)) / q.sum()
+        return q + (1 - q.sum()) * np.eye(STATES)[values.argmax()]
+
+    return type("Exact", (learner,), {"MaxKL": best})
+
+
 def row(name: str, agent: mj.agents.Agent, learner: type) -> list[object]:
     theirs: list[float] = []
     took = [
@@ -70,6 +92,11 @@ if __name__ == "__main__":
     cases = [
         ("ucrl2", mj.agents.ucrl2(constants="theory"), UCRL2.UCRL2),
         ("kl_ucrl", mj.agents.kl_ucrl(constants="theory"), KLUCRL.KLUCRL),
+        (
+            "kl_ucrl, theirs made exact",
+            mj.agents.kl_ucrl(constants="theory"),
+            with_exact_maximum(KLUCRL.KLUCRL),
+        ),
         ("psrl", mj.agents.psrl(concentration=1), PSRL.PSRL),
     ]
     header = "", "regret ± standard error", "theirs", "steps/s", "theirs", "ratio"

@@ -98,6 +98,10 @@ def _compare(names: list[str], seeds: int, **options: str) -> None:
 
 def leaderboard() -> None:
     _compare(["logit_ucb", *BANDIT_AGENTS, "greedy", "uniform"], 128)
+    agents = {name: PLAIN_AGENTS[name]() for name in ("greedy", "logit_ucb")}
+    late = mj.sweep(board()["rare success"], agents, 256, 20 * ROUNDS, digits=1, progress=False)
+    means = late["cumulative_regret"][:, 0, :, -1].mean("seed").values
+    print_table(["agent", "rare success, 20,000 rounds"], zip(agents, means, strict=True))
 
 
 def proved() -> None:

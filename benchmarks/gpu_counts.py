@@ -27,7 +27,7 @@ from benchmarks.isolation import fresh_process
 from benchmarks.reporting import print_setup, print_table
 from mnljax.backend import devices
 from mnljax.experiments import tiles
-from mnljax.experiments.catalogue import AGENTS, BANDIT_AGENTS, PLAIN_AGENTS
+from mnljax.experiments.catalogue import AGENTS, BANDIT_AGENTS, CONTINUING_AGENTS, PLAIN_AGENTS
 
 RUNS = 16_384
 SHAPES = {"small": SMALL, "medium": MEDIUM}
@@ -37,6 +37,7 @@ FAMILIES = {
     "factored": partial(mj.envs.sysadmin, 4),
     "linear": mj.envs.laplacian,
     "arms": lambda: mj.envs.random_arms(jax.random.key(0)),
+    "queue": mj.envs.priced_queue,
     "shelves": lambda: mj.envs.random_items(jax.random.key(0)),
 }
 _H100 = {
@@ -117,6 +118,7 @@ def cases() -> list[tuple[str, str, str]]:
     others += product(["exp_ucrl", "exp_psrl"], ["grid", "factored", "linear"])
     others += product(["logit_ucb", "certified_ucb"], ["arms", "shelves"])
     others += [(name, "shelves" if "mnl" in name else "arms") for name in BANDIT_AGENTS]
+    others += [(name, "queue") for name in ("logit_ucb", "psrl", *CONTINUING_AGENTS)]
     return headline + [(*case, "sweep") for case in others]
 
 

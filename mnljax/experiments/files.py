@@ -16,6 +16,7 @@ from mnljax.envs import (
     Env,
     assortment_bandit,
     changing,
+    continuing,
     from_prior,
     logistic_bandit,
     shown_start,
@@ -41,7 +42,7 @@ _FUNCTIONS: dict[Callable, tuple[str, ...]] = {
     logistic_bandit: ("arms",),
     assortment_bandit: ("items", "prices"),
 }
-_WRAPPERS = unknown_rewards, shown_start
+_WRAPPERS = unknown_rewards, shown_start, continuing
 # An .npz file needs no `name` if it holds one of these arrays.
 _IMPORTERS = {
     "features": "from_arrays",

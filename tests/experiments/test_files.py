@@ -287,3 +287,8 @@ def test_environments_within_others_and_forgetting(load):
     ]:
         with pytest.raises(ValueError, match=message):
             load(NESTED.replace(old, new))
+
+
+def test_a_file_wraps_an_environment_in_one_with_no_resets():
+    experiment = mj.load_experiment(Path(__file__).parents[2] / "examples" / "continuing.toml")
+    assert [x.model.criterion.discount for x in experiment.envs] == pytest.approx([1, 0.99])
