@@ -10,6 +10,7 @@ import numpy as np
 
 from mnljax import storage
 from mnljax.agents.base import Agent, as_agent
+from mnljax.agents.epochs import Located, located, unlocated
 from mnljax.agents.states import Stamp, same_signature
 from mnljax.agents.wrappers import Wrapper
 from mnljax.models import Model
@@ -26,7 +27,8 @@ def save_state(path: str | Path, agent: Agent, model: Model, state: Any) -> None
     """
     path, agent = Path(path).expanduser(), as_agent("agent", agent)
     require_model(model)
-    arrays = _by_name(_checked(agent, model, state))
+    own, position = unlocated(state)
+    arrays = _by_name(_checked(agent, model, own))
     if arrays.keys() != _by_name(jax.eval_shape(agent.init, model)).keys():
         raise ValueError("state was made by another kind of agent; pass that agent")
     if path.exists() and (path.is_dir() or path.stat().st_size):
@@ -40,6 +42,8 @@ def save_state(path: str | Path, agent: Agent, model: Model, state: Any) -> None
         "settings": _settings(agent),
     }
     header |= {"model": _sizes(model), "signature": np.asarray(model.signature, float).tolist()}
+    if isinstance(state, Located):
+        header["position"] = int(position)
     storage.write_arrays(path, header, {name: host_array(x) for name, x in arrays.items()})
 
 
@@ -71,7 +75,7 @@ def load_state(path: str | Path, agent: Agent, model: Model) -> Any:
     state = _checked(agent, model, jax.tree.unflatten(jax.tree.structure(like), leaves))
     if header["settings"] != _settings(agent):
         warnings.warn(f"{path} was learnt with other constants than this agent has", stacklevel=2)
-    return state
+    return located(state, jnp.int32(header["position"])) if "position" in header else state
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

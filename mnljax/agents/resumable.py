@@ -84,7 +84,7 @@ class Resumable[M: Model, S](Agent[M, S]):
 
     @property
     def reward_manner(self) -> Any:
-        """How it explores rewards that are unknown: by a "bonus", a "draw", or their "mean"."""
+        """How it explores rewards that are unknown: the `manner` of `with_guess`."""
         return "bonus"
 
     @property
@@ -199,10 +199,9 @@ class Resumable[M: Model, S](Agent[M, S]):
 
     def checked_state(self, model: M, state: S) -> S:
         if isinstance(state, Underway) != continues(model):
-            raise (
-                foreign_state(state)
-                if continues(model)
-                else ValueError("state is for a model with no resets; start from agent.init(model)")
+            raise ValueError(
+                "only one of state and model is for an MDP with no resets; "
+                "start from agent.init(model), or teach it your log with replay"
             )
         return on_own(partial(self._checked, model), state)
 

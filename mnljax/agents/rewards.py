@@ -71,8 +71,9 @@ def with_guess(
     delta: Scalar | None,
     key: Array | None,
 ) -> LogitModel:
-    """With the rewards to plan in. A bonus is proved if there is a δ, and a draw needs a key.
+    """With the rewards to plan in.
 
+    The `manner` is "bonus", which is proved if there is a δ; "draw", which needs a key; or "mean".
     A function gives the rewards itself, as shares of the range that may lie outside it.
     """
     told = told_of(model)

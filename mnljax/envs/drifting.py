@@ -18,6 +18,7 @@ from mnljax.envs.misspecification import truth_of
 from mnljax.envs.protocols import Env, in_episode
 from mnljax.envs.varying import Changing, common_fields, require_one_episode, with_steady_bound
 from mnljax.models import LogitModel
+from mnljax.models.kinds import continues
 from mnljax.validation import is_traced
 
 Make = Callable[[Array, Array], Env]
@@ -95,6 +96,8 @@ def shown_start(env: Env) -> Env:
     """
     if not isinstance(getattr(env, "model", None), LogitModel):
         raise ValueError("shown_start takes an environment with finite states")
+    if continues(env.model):
+        raise ValueError("env has no resets, so its learner always sees the state it is in")
 
     def make(key: Array, episode: Array) -> Env:
         own: Any = in_episode(env, key, episode)

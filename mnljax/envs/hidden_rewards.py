@@ -161,7 +161,11 @@ def _require_true(truth: FiniteEnv, told: UnknownRewards) -> None:
     """What learners are told must hold."""
     model, told = truth.model, jax.tree.map(np.asarray, told)
     paid = _host(model.payoffs.own) + _host(model.payoffs.anchor)
-    extra = 0 * paid[None] if model.payoffs.by_outcome is None else _host(model.payoffs.by_outcome)
+    extra = (
+        np.zeros_like(paid[None])
+        if model.payoffs.by_outcome is None
+        else _host(model.payoffs.by_outcome)
+    )
 
     def require(valid: Any, values: Any, fix: str) -> None:
         valid, values = np.broadcast_arrays(valid | (paid == -np.inf), values)

@@ -12,7 +12,7 @@ from mnljax import validation
 from mnljax.backend.freezing import dependents
 from mnljax.envs.misspecification import truth_of
 from mnljax.envs.protocols import Env
-from mnljax.models import BanditModel, LogitModel
+from mnljax.models import BanditModel, LogitModel, Model
 from mnljax.models.kinds import continues
 from mnljax.pytree import Node
 
@@ -106,6 +106,8 @@ def fixed[E](env: E) -> E:
     """The environment, if it does not change."""
     if isinstance(env, Changing):
         refuse_changing()
+    if isinstance(env, Model):
+        raise ValueError("env is a model, which has no true θ; pass an environment")
     return env
 
 

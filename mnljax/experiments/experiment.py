@@ -14,6 +14,7 @@ from mnljax.agents.base import Agent, as_agent
 from mnljax.diagnostics import wanted
 from mnljax.envs import Env
 from mnljax.experiments import labels, recording
+from mnljax.models.kinds import continues
 from mnljax.pytree import classes_in
 from mnljax.tiling import MOST_DIAGNOSTICS
 
@@ -59,6 +60,7 @@ class Experiment:
         _require_compatible(self.envs, self.agents)
         self.asked = wanted(diagnostics, self.envs, self.agents.values())
         recorded = 1 + (MOST_DIAGNOSTICS if self.asked is True else len(self.asked or ()))
+        recorded += any(continues(env.model) for env in self.envs)
         self._require_memory(runs, recorded + any(x.certifies for x in self.agents.values()))
         self.seeds = _checked_seeds(seeds)
 

@@ -9,7 +9,7 @@ import numpy as np
 from mnljax import validation
 from mnljax.models.bandit import BanditModel
 from mnljax.models.columns import Rows, numbers, read_log
-from mnljax.models.kinds import Model, require_model
+from mnljax.models.kinds import Model, continues, require_model
 from mnljax.models.rounds import checked_rounds
 from mnljax.models.trajectory import Trajectory
 
@@ -34,6 +34,7 @@ def logged(
     may have one more step in place of `next_states`. A linear system's states and actions have a
     last axis of coordinates. Bad values are refused with their row, counted from 0.
 
+    With no resets, a path of any length is such an episode.
     For a bandit, `states` is None or each round's [n, N, d] items (docs/bandits.md).
 
     Args:
@@ -54,6 +55,7 @@ def logged(
             else jax.tree.map(lambda x: x[order], rounds)
         )
     columns = Rows(stages, states, actions, outcomes, next_states, rewards)
+    columns = _as_rows(columns) if continues(model) else columns
     with jax.ensure_compile_time_eval():
         log = read_log(model, columns)
         rows = model.completed(log)
@@ -61,6 +63,17 @@ def logged(
         order = np.random.default_rng(0).permutation(len(rows.stages))
         rows = Rows(*(column[order] for column in rows))
     return _episodes(model, rows)
+
+
+def _as_rows(given: Rows) -> Rows:
+    """Paths of any length, where a step is an episode."""
+    paths = Rows(*map(numbers, given._fields, given))
+    if paths.states is None or paths.actions is None or not paths.actions.ndim:
+        return given
+    *count, steps = paths.actions.shape
+    if paths.next_states is None and paths.states.shape == (*count, steps + 1):
+        paths = paths._replace(states=paths.states[..., :-1], next_states=paths.states[..., 1:])
+    return jax.tree.map(lambda x: x.ravel() if x.shape == (*count, steps) else x, paths)
 
 
 def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajectory:
@@ -83,6 +96,8 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
     if one != (given["actions"].ndim == 1 + bool(model.step_shapes)):
         wanted = "one episode; for a batch, use replay" if one else "a batch of episodes"
         raise ValueError(f"actions has shape {given['actions'].shape}; pass {wanted}")
+    if continues(model) and given["actions"].shape[-1] > 1:
+        raise ValueError("with no resets an episode is one step; give a path to logged and replay")
     given = jax.tree.map(lambda column: column[None] if one else column, given)
     observed = given.pop("observed")
     if given["next_states"] is not None:

@@ -94,10 +94,9 @@ def test_a_run_resumes_bit_for_bit_and_is_the_same_in_a_tile(name, tmp_path):
     env, agent, key = hidden_river(), PLAIN_AGENTS[name](), mj.run_key(KEY, 0, 3)
     whole, first = mj.run(key, env, agent, 700), mj.run(key, env, agent, 123)
     state = first.state
-    if name != "uniform":
-        assert not state.due
-        mj.save_state(tmp_path / "state", agent, env.model, state)
-        state = mj.load_state(tmp_path / "state", agent, env.model)
+    assert name == "uniform" or not state.due
+    mj.save_state(tmp_path / "state", agent, env.model, state)
+    state = mj.load_state(tmp_path / "state", agent, env.model)
     rest = mj.run(key, env, agent, 577, state=state, first_episode=124)
     assert_array_equal(np.append(first.regret, rest.regret), whole.regret)
     jax.tree.map(assert_array_equal, rest.state, whole.state)
@@ -129,7 +128,7 @@ def test_defaults_learn_as_well_after_rewriting(name):
     envs = [mj.envs.continuing(x.env()) for x in problems]
     results = mj.sweep(envs, PLAIN_AGENTS[name](), 32, 4000, batch_size=64)
     regrets = results["cumulative_regret"][0, ..., -1].median("seed") / [x.unit for x in problems]
-    uniform = mj.optimal_value(envs[0]) - mj.policy_value(envs[0], np.full((3, 3), 1 / 3))
+    uniform = mj.optimal_value(envs[0]) - mj.policy_value(envs[0], np.full((4, 3), 1 / 3))
     assert regrets.max() < 4000 * uniform / 2
     assert regrets.max() < 1.6 * regrets.min()
 
@@ -146,6 +145,25 @@ def test_the_certificate_bounds_the_loss_of_its_policy(discount):
         assert plan.q[0, 0].max() >= mj.optimal_value(env)
         most.append(plan.certificate)
     assert most[1] < most[0] / 4
+
+
+@pytest.mark.usually
+def test_a_ruin_that_can_be_avoided_is_never_risked():
+    """A machine wears from 0 to 4, where it explodes, unless it is replaced."""
+    wear = 0.7 * np.eye(5) + 0.3 * np.eye(5)[[1, 2, 3, 4, 4]]
+    moves = np.stack([wear, np.eye(5)[[0] * 5]], axis=1)
+    rewards = [[1000 - 200 * state, -1500] for state in range(4)] + [[-1e12, -1e12]]
+    env = mj.envs.continuing(mj.envs.from_tabular(moves, rewards, 1))
+    assert mj.run(KEY, env, mj.agents.logit_ucb(), 2000).regret.sum() < 10**5
+
+
+def test_a_path_is_logged_as_its_steps():
+    model, states, actions = mj.envs.continuing(mj.envs.riverswim()).model, [0, 1, 2, 1], [1, 1, 0]
+    rows = mj.logged(model, states[:-1], actions, states[1:])
+    for path in (states, actions), ([states], [actions]):
+        jax.tree.map(assert_array_equal, mj.logged(model, *path), rows)
+    with pytest.raises(ValueError, match="one step"):
+        mj.agents.psrl().update(model, None, mj.Trajectory(states, actions))
 
 
 @pytest.mark.usually

@@ -184,3 +184,9 @@ STAYING = np.eye(2)[:, None]
 def test_refusals(build, discount, message):
     with pytest.raises(ValueError, match=message):
         mj.envs.continuing(build(), discount)
+
+
+@pytest.mark.parametrize("wrap", [mj.envs.shown_start, lambda x: mj.envs.switching([x, x], at=[5])])
+def test_it_cannot_change(wrap):
+    with pytest.raises(ValueError, match="no resets"):
+        wrap(mj.envs.continuing(mj.envs.riverswim()))

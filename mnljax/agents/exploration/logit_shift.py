@@ -72,7 +72,9 @@ class LogitShift(Node, Rule[EllipsoidRegion]):
                 high, fading = choose(values[0] > values[1], *map(raised, jnp.eye(2)))
             else:
                 high, fading = raised((values - worst) / jnp.where(best > worst, best - worst, 1))
-            return worst + (best - worst) * high, (best - worst) * fading if model.shared else None
+            span = best - worst  # measured from the nearer end, so that a ruin costs no digits
+            value = jnp.where(high > 1 / 2, best - span * (1 - high), worst + span * high)
+            return value, span * fading if model.shared else None
 
         prior = jnp.zeros_like(region.metric) if region.prior is None else region.prior
         untried = folded(sandwich(inverse_cholesky(region.metric), prior))
