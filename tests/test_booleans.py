@@ -11,7 +11,14 @@ import mnljax as mj
 from mnljax import validation
 from mnljax.experiments.catalogue import AGENTS, ENVS
 
-NEED_ARRAYS = "from_", "linear_quadratic", "logistic_bandit", "assortment_bandit", "unknown_rewards"
+NEED_ARRAYS = (
+    "from_",
+    "linear_quadratic",
+    "logistic_bandit",
+    "assortment_bandit",
+    "unknown_rewards",
+    "continuing",
+)
 
 
 @pytest.mark.parametrize("name", [*AGENTS, *(x for x in ENVS if not x.startswith(NEED_ARRAYS))])

@@ -86,7 +86,7 @@ def test_diagnostics_that_are_off_are_never_traced():
 
 def test_an_unknown_diagnostic_is_refused():
     with pytest.raises(ValueError, match="did you mean 'covered'"):
-        mj.sweep(mj.envs.riverswim(), mj.agents.greedy(), 1, 10**6, diagnostics=["coverage"])
+        mj.sweep(mj.envs.riverswim(), mj.agents.greedy(), 1, 10**6, diagnostics=["coverd"])
 
 
 @pytest.mark.parametrize("name", ["ucrl_mnl_ol", "ucrl_vtr"])

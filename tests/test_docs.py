@@ -16,7 +16,17 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.usually(*(page for page in EXAMPLES if EXAMPLES[page] and page != "families.md"))
+SLOW_PAGES = (
+    "families.md",
+    "extending.md",
+    "gradients.md",
+    "data.md",
+    "bandits.md",
+    "experiments.md",
+)
+
+
+@pytest.mark.usually(*(page for page in EXAMPLES if EXAMPLES[page] and page not in SLOW_PAGES))
 @pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
 def test_examples_run(page, request):
     if page == "README.md":  # it plays a million episodes

@@ -127,6 +127,7 @@ assert not {"xarray", "matplotlib", "pandas", "typer"} & set(sys.modules)
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.usually
 def test_any_name_may_be_the_first_that_is_used():
     program = """
 import importlib, sys, mnljax

@@ -185,7 +185,7 @@ def rewritten_shop(shelf, count=12):
     return [mj.envs.assortment_bandit(*form, shelf) for form in forms], np.array([1, 100, 1])
 
 
-@pytest.mark.usually("logit_ucb")
+@pytest.mark.usually
 @pytest.mark.parametrize("name", [*BANDIT_AGENTS, "logit_ucb", "certified_ucb"])
 def test_defaults_learn_as_well_after_rewriting(name, as_users_compile):
     """The ball of the last form is loose, which costs the agents that rely on it a little."""

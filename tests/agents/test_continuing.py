@@ -118,7 +118,7 @@ def test_a_sweep_is_extended_bit_for_bit_also_in_the_form_for_a_gpu(tmp_path):
     assert np.isclose(other["regret"], whole["regret"]).all(axis=-1).mean() > 0.8
 
 
-@pytest.mark.usually("logit_ucb")
+@pytest.mark.usually
 @pytest.mark.parametrize("name", [x for x in NAMES if x not in ("greedy", "uniform")])
 def test_defaults_learn_as_well_after_rewriting(name):
     first = Written.of(mj.envs.priced_queue(capacity=3, prices=[1, 4, 8]))._replace(slack=5)

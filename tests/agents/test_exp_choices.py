@@ -94,7 +94,7 @@ def test_gaussian_draws_are_exactly_the_posterior(penalty):
     np.testing.assert_allclose(whitened.T @ whitened / len(draws), np.eye(6), atol=0.04)
 
 
-@pytest.mark.usually("exp_psrl")
+@pytest.mark.usually
 @pytest.mark.parametrize("factory", [mj.agents.exp_ucrl, mj.agents.exp_psrl])
 def test_one_sweep_learns_every_kind_of_model(factory):
     envs = {
@@ -134,6 +134,7 @@ def test_states_too_large_for_float32_do_not_spoil_the_estimate():
     assert (runs.regret[:, -1] < -0.1 * mj.optimal_value(env)).all()
 
 
+@pytest.mark.usually
 def test_the_chain_mixes_under_a_very_weak_prior():
     """With 28 outcomes never seen, the posterior has a cliff on one side of each."""
     env = mj.envs.from_arrays(np.eye(30)[None, None], np.zeros((1, 1, 30)), [[0]], np.zeros(30), 1)
@@ -148,7 +149,7 @@ def test_the_chain_mixes_under_a_very_weak_prior():
     assert (centred * gradients).sum(1).mean() == pytest.approx(30, rel=0.12)
 
 
-@pytest.mark.usually("linear")
+@pytest.mark.usually
 @pytest.mark.parametrize("case", [partial(cases.family, blocks=True, q=4, d=5), cases.linear])
 def test_a_full_penalty_conforms(case):
     env = case()[0]
@@ -196,7 +197,7 @@ def test_bad_options_are_refused(options, message):
         mj.run(KEY, mj.envs.laplacian(), mj.agents.exp_psrl(**options), 1)
 
 
-@pytest.mark.usually("exp_psrl")
+@pytest.mark.usually
 @pytest.mark.parametrize(
     "factory", [partial(mj.agents.exp_ucrl, evaluations=6), mj.agents.exp_psrl]
 )

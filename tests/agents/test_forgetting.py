@@ -39,6 +39,7 @@ def test_every_online_agent_takes_a_factor(name):
             factory(forgetting=bad)
 
 
+@pytest.mark.usually
 def test_forgetting_pays_after_a_switch_and_auto_costs_nothing_before_it(as_users_compile):
     logit_ucb = mj.agents.logit_ucb
     agents = mj.grid("fixed", logit_ucb, forgetting=[1 - 1e-7, 0.98])

@@ -60,6 +60,7 @@ def test_equation_6_matches_brute_force_at_feasible_points(case):
     assert (q < problem.H).any()
 
 
+@pytest.mark.usually
 def test_an_empty_set_gives_the_ball_point_nearest_to_the_mle():
     problem = Problem(
         {

@@ -127,6 +127,7 @@ def test_the_certificate_holds_with_uncentred_features_and_a_rare_ruinous_outcom
     assert results["refuted"].any("episode").mean() <= 0.05
 
 
+@pytest.mark.usually
 def test_a_refutation_is_kept_for_good():
     line = np.array([[0], [1]])
     good, bad = (bandit([line], [theta], [[0, 1]], 0.5, bound=5) for theta in (2, -2))

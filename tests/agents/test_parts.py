@@ -41,6 +41,7 @@ def test_meaningless_combinations_say_what_fits(parts, message):
         agents.ModelBasedAgent(*parts)
 
 
+@pytest.mark.usually
 def test_other_combinations_work():
     agent = agents.ModelBasedAgent(MLE, agents.Ellipsoid(0.1), agents.TaylorBonus())
     mj.check_agent(agent, mj.envs.riverswim(3, 4))

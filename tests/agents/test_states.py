@@ -44,7 +44,7 @@ def test_new_prices_keep_the_estimate_and_its_uncertainty():
     assert_allclose(agent.estimate(NEW.model, carried.state), OLD.theta, rtol=0.2)
 
 
-@pytest.mark.usually("True")
+@pytest.mark.usually
 @pytest.mark.parametrize("dense_first", [False, True])
 def test_features_may_gain_or_lose_their_blocks(dense_first):
     blocks = Written.of(mj.envs.decoy_chain(KEY, states=3, actions=2, horizon=4))

@@ -40,6 +40,7 @@ def test_a_plan_stands_until_a_determinant_has_doubled():
     assert second.state.plans == plans
 
 
+@pytest.mark.usually
 def test_runs_of_a_batch_replan_each_in_their_own_time():
     agents = {str(factor): replanning(AGENT, factor) for factor in (1, 2, 1e30)}
     results = mj.sweep(ENV, agents, 4, 40, batch_size=12, diagnostics="plans")

@@ -35,7 +35,7 @@ def test_tiles_get_the_runs_last_and_lose_none(runs, widest, width):
     assert f"tensor<7x{width}xf32>" in on_cpu
 
 
-@pytest.mark.usually("logit_ucb")
+@pytest.mark.usually
 @pytest.mark.parametrize(
     "name", ["ucrl_mnl_ol", "logit_ucb", "orrl_mnl", "ucrl_mnl", "ucbvi", "ucrl_vtr"]
 )
@@ -64,6 +64,7 @@ def test_the_true_parameter_maps_alone(env):
     assert_maps(regret, jnp.linspace(0.5, 1, 9))
 
 
+@pytest.mark.usually
 def test_runs_at_different_episodes_each_refit_on_time():
     env, agent = small(KEY), mj.agents.certified_ucb(refit=5)
     states = [agent.init(env.model)]

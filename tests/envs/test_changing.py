@@ -165,6 +165,7 @@ def test_an_environment_that_draws_from_the_key_does_not_meet_the_draws_of_play(
     assert abs(np.corrcoef(luck, mj.run(KEY, env, Agreement(), 400).state[1])[0, 1]) < 0.2
 
 
+@pytest.mark.usually
 def test_changing_features_are_whitened_however_they_are_written():
     turn = np.array([[1e3, 1, 0], [0, 1, 0], [0, 30, 1e-2]])
 

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import pytest
 from numpy.testing import assert_array_equal
 
 import mnljax as mj
@@ -18,6 +19,7 @@ def drifting(speed):
     return mj.envs.unknown_rewards(mj.envs.changing(make))
 
 
+@pytest.mark.usually
 def test_a_sweep_is_extended_exactly_and_replayed_when_the_change_is_edited(tmp_path):
     def sweep(speed, episodes, out=None):
         agent = mj.agents.restarting(mj.agents.ucbvi(), 7)

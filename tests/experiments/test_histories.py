@@ -61,7 +61,7 @@ def live_through(seed, steps, folder, others):
             mj.prune(out)
 
 
-@pytest.mark.usually("0")
+@pytest.mark.usually
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_gives_the_results_of_a_fresh_folder(tmp_path, seed):
     live_through(seed, 5, tmp_path, {"plain": Wanderer(), "twin": Wanderer(), "hot": Wanderer(9.0)})

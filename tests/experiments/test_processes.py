@@ -91,6 +91,7 @@ def test_kills_and_interrupts_change_no_bit(tmp_path):
     xr.testing.assert_identical(resumed, whole)
 
 
+@pytest.mark.usually
 def test_several_devices_give_the_results_of_one(tmp_path):
     whole = experiment(tmp_path, 50)
     finish(start(tmp_path, JAX_NUM_CPU_DEVICES="3"))

@@ -94,6 +94,7 @@ def test_the_same_log_gives_the_same_errors_and_the_same_times_to_plan():
         assert_allclose(found(written.rewritten(first, SAME_SHAPE[1:], seed))[1], errors, rtol=1e-3)
 
 
+@pytest.mark.usually
 @pytest.mark.parametrize("name", ["greedy", "uniform"])
 def test_agents_that_do_not_explore_play_as_they_do_alone(name, as_users_compile):
     env, agent = chain().env(), EVERY_AGENT[name]()
@@ -130,7 +131,7 @@ def test_a_coordinate_that_all_of_a_pairs_outcomes_share():
     assert_allclose(*(mj.run(KEY, env, agent, 40).regret for env in envs), atol=1e-5)
 
 
-@pytest.mark.usually("logit_ucb")
+@pytest.mark.usually
 @pytest.mark.parametrize("name", ["logit_ucb", "ucrl_mnl_ol"])
 def test_correlated_and_heavy_tailed_features_leave_no_run_stuck(name):
     envs = [written.awkward(seed, kind).env() for kind in written.AWKWARD for seed in range(4)]
@@ -205,6 +206,7 @@ class InUserUnits(mj.agents.Agent):
         return state
 
 
+@pytest.mark.usually
 def test_check_agent_rewrites_problems_for_a_users_agent():
     env = mj.envs.from_tabular(np.ones((1, 2, 1)), [[0, 1]], 7)
     mj.check_agent(InUserUnits(), env, rewritten=["another order", "forbidden action"])
