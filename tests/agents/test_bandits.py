@@ -188,12 +188,14 @@ def rewritten_shop(shelf, count=12):
 @pytest.mark.usually
 @pytest.mark.parametrize("name", [*BANDIT_AGENTS, "logit_ucb", "certified_ucb"])
 def test_defaults_learn_as_well_after_rewriting(name, as_users_compile):
-    """The ball of the last form is loose, which costs the agents that rely on it a little."""
+    """The last form's ball is loose. It is all that restrains OFUGLB's MLE, so that is left out."""
     envs, units = rewritten_shop(3 if name not in BANDIT_AGENTS or "mnl" in name else 1)
+    if name.startswith("ofuglb"):
+        envs, units = envs[:2], units[:2]
     results = mj.sweep(envs, {name: PLAIN_AGENTS[name](), "even": mj.agents.uniform()}, 48, 300)
     own, uniform = np.median(results["cumulative_regret"][..., -1], axis=-1) / units
     assert own.max() < uniform.min() / 3
-    assert own.max() < (2.5 if name in ("certified_ucb", "ofuglb") else 1.6) * own.min()
+    assert own.max() < (2.5 if name == "certified_ucb" else 1.6) * own.min()
 
 
 @pytest.mark.usually
