@@ -250,7 +250,9 @@ class Resumable[M: Model, S](Agent[M, S]):
     def entered(self, model: M, state: Any) -> Any:
         if self._is_overridden:
             return state
-        return (stepwise.entered if continues(model) else Resumable.carried)(self, model, state)
+        if continues(model):
+            return stepwise.entered(self, model, state)
+        return self.carried(model, state)
 
     def begun(self, model: M) -> S:
         return self.init(model) if self._is_overridden else self.unstamped_start(model)

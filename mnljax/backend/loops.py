@@ -57,8 +57,7 @@ def repeated(
         put = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
         return state, jax.tree.map(put, carry[1], output)
 
-    empty = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(once, state, first)[1])
-    return jax.lax.fori_loop(0, count, turn, (state, empty))
+    return jax.lax.fori_loop(0, count, turn, (state, _empty_record(once, state, first, room)))
 
 
 def repeated_with_pauses(
@@ -97,9 +96,12 @@ def repeated_with_pauses(
             lambda x: at_least(goes_on(x)) & (x[3] < _LONGEST_WAIT), turn, carry
         )[:3]
 
-    empty = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(once, state, first)[1])
-    start = jnp.int32(0), state, empty
+    start = jnp.int32(0), state, _empty_record(once, state, first, room)
     return jax.lax.while_loop(lambda x: at_least(x[0] < count), stretch, start)[1:]
+
+
+def _empty_record(step: Callable, state: Any, first: Any, room: int) -> Any:
+    return jax.tree.map(lambda x: jnp.zeros(room, x.dtype), jax.eval_shape(step, state, first)[1])
 
 
 def scan_tables(

@@ -14,7 +14,7 @@ from mnljax.backend.axes import dot, positions, sample, take
 from mnljax.envs.finite import FiniteDynamics, FiniteEnv
 from mnljax.models import LogitModel, Trajectory
 from mnljax.models.transitions import cell
-from mnljax.precision import in_float64, on_device
+from mnljax.precision import in_float64, on_device, on_host
 from mnljax.solvers import markov
 
 _TIE_ULPS = 16
@@ -53,13 +53,12 @@ def tables_of(model: Any, probabilities: Array) -> Tables:
 def _exactly(function: Callable, like: Any, *arguments: Any) -> Any:
     """A NumPy function in float64, which may be called under `jit` and `vmap`."""
 
-    def on_host(*given: Any) -> Any:
-        given = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), given)
-        return jax.tree.map(lambda x, y: np.asarray(x, y.dtype), function(*given), like)
+    def solved(*given: Any) -> Any:
+        return jax.tree.map(lambda x, y: np.asarray(x, y.dtype), on_host(function)(*given), like)
 
     if not validation.is_traced(arguments):
-        return on_device(on_host(*arguments))
-    return jax.pure_callback(on_host, like, *arguments, vmap_method="sequential")
+        return on_device(solved(*arguments))
+    return jax.pure_callback(solved, like, *arguments, vmap_method="sequential")
 
 
 def _like_values(model: LogitModel) -> markov.Values:

@@ -42,9 +42,9 @@ def continuing(env: Any, discount: Any = None) -> Any:
     leak = None if discount is None else on_device(1 - _checked_discount(discount))
     if env is model:
         return _converted(Misspecified(model, truth, None), leak).model
-    if env is truth:
-        return ContinuingEnv.solved(_converted(truth, leak))
     solved = ContinuingEnv.solved(_converted(truth, leak))
+    if env is truth:
+        return solved
     renumbered = _one_stage("the numbers of the outcomes", env.renumbered)
     return _converted(env, leak).replace(truth=solved, renumbered=renumbered)
 
