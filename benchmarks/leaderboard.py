@@ -16,7 +16,7 @@ import xarray as xr
 import mnljax as mj
 from benchmarks.contestants import COSTLY, EPISODES, LEAST_REGRET, with_defaults
 from benchmarks.reporting import cell, interval, print_setup, print_table
-from mnljax.analysis.summary import mean_interval
+from mnljax.analysis import mean_interval
 from mnljax.backend.devices import cores
 
 BASELINE = "logit_ucb, default"

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import mnljax as mj
 from benchmarks.reporting import FIGURES, cell, print_setup, print_table
-from mnljax.analysis.plot import COLOURS, DASHES
+from mnljax.analysis.drawing import COLOURS, DASHES
 
 KEYS = jax.random.split(jax.random.key(2), 8)
 AGENTS = {

@@ -1,7 +1,9 @@
 from . import agents, analysis, envs, interop, kernels, models, planning
 from .analysis import plot, summary
+from .analysis.report_files import write_report
 from .backend.caching import keep_compiled
 from .conformance import check_agent, check_env
+from .envs.labelled import labelled
 from .experiments import (
     Experiment,
     grid,
@@ -13,7 +15,7 @@ from .experiments import (
     sweep,
 )
 from .models import Trajectory, family, logged
-from .offline import fit, learn_features, replay, warm_start
+from .offline import fit, fit_choices, learn_features, replay, warm_start
 from .planning import LinearPolicy, Plan
 from .pytree import Node
 from .saving import load_state, save_state
@@ -33,10 +35,12 @@ __all__ = [
     "envs",
     "family",
     "fit",
+    "fit_choices",
     "grid",
     "interop",
     "keep_compiled",
     "kernels",
+    "labelled",
     "learn_features",
     "load_experiment",
     "load_results",
@@ -59,4 +63,5 @@ __all__ = [
     "summary",
     "sweep",
     "warm_start",
+    "write_report",
 ]

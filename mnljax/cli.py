@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +13,11 @@ import typer
 from typer import Option
 
 from mnljax import experiments, tracebacks, validation
-from mnljax.analysis import report as reporting
-from mnljax.analysis import report_files, summary_text
+from mnljax.analysis import proof_sheet, report_files, summary_text
 from mnljax.analysis.report_files import FIGURE
 from mnljax.experiments import catalogue, files, load_results, results, run_experiment
+from mnljax.experiments.report_options import AXES, report_options
+from mnljax.experiments.toml import Document
 
 app = typer.Typer(
     add_completion=False,
@@ -76,15 +77,50 @@ def run(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")],
+    experiment: Annotated[
+        Path | None, typer.Argument(help="A TOML file whose [report] replaces that of the run.")
+    ] = None,
+    agents: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these agents, in this order.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Rename an agent or an environment.")
+    ] = None,
+    tune: Annotated[
+        list[str] | None, Option(metavar="AXIS", help="Show only the best value of this option.")
+    ] = None,
+    show: Annotated[
+        list[str] | None, Option(metavar="AXIS", help="Show every value of this option.")
+    ] = None,
+    width: Annotated[
+        str | None, Option(metavar="W", help="column, page, inches, or a length such as 8.5cm.")
+    ] = None,
+    axes: Annotated[str | None, Option(metavar="SCALE", help=f"{', '.join(AXES)}.")] = None,
+    xlim: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="Episodes.")
+    ] = None,
+    ylim: Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="Regret.")] = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help='For figures; "" for none.')] = None,
 ) -> None:
     """Write figures and tables to DIR/report, from as much as has been played."""
     with _notes_and_errors():
-        found = load_results(folder)
+        found, saved = load_results(folder), None
+        if experiment:
+            report_options(document := Document(experiment))
+            saved = document.root.get("report", {})
+        known = found.agent.values.tolist()
+        given = {"agents": _listed(agents, known), "tune": _listed(tune), "show": _listed(show)}
+        others = {"width": width, "axes": axes, "xlim": xlim, "ylim": ylim, "title": title}
+        labels = {"labels": dict(map(_parsed_label, label or ()))}
+        lineup = report_files.lineup_of(found, given | others | labels, saved)
         target = (folder if folder.is_dir() else folder.parent) / report_files.REPORT
-        names = [file.name for file in report_files.write_report(found, target)]
-        for name, part in reporting.best_by_environment(found).items():
-            lines = name, part.attrs.get("selection"), summary_text(part)
-            typer.echo("\n".join(filter(None, lines)) + "\n")
+        names = [file.name for file in report_files.write_lineup(lineup, target)]
+        for name, part in lineup.for_tables(lineup.best).items():
+            typer.echo(f"{name}\n{summary_text(part)}\n".lstrip())
+        if notes := " ".join(proof_sheet.notes(lineup)):
+            typer.echo(f"{notes} To see every value of an option, pass --show OPTION.")
+        for edge in proof_sheet.edges(lineup):
+            typer.echo(f"At the edge of its grid, so a wider one may do better: {edge}")
         typer.echo(f"Wrote to {target}: {', '.join(names)}")
 
 
@@ -104,6 +140,19 @@ def prune(
 def list_builtin() -> None:
     """Show the agents and environments that a file can name, with their parameters."""
     typer.echo(catalogue.listing())
+
+
+def _listed(values: list[str] | None, whole: Collection[str] = ()) -> list[str] | None:
+    """An option may be repeated, or hold a list. Commas within brackets are part of a label."""
+    parts = ([x] if x in whole else re.split(r",(?![^(]*\))", x) for x in values or ())
+    return [name.strip() for names in parts for name in names if name.strip()] or None
+
+
+def _parsed_label(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"((?:[^=(]|\([^)]*\))+)=(.*)", text, re.DOTALL)
+    if not match:
+        raise ValueError(f"--label is {text!r}; pass OLD=NEW, such as online=Ours")
+    return match[1].strip(), match[2].strip()
 
 
 def _parsed_shard(text: str) -> tuple[int, int]:

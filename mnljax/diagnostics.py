@@ -24,6 +24,8 @@ Wanted = bool | tuple[str, ...]
 
 _OF_PLAN = {"certificate", "converged", "optimistic", "optimistic_share", "clipped_share"}
 _NEED_THETA = {"covered", "estimation_error"}
+# Those that lie between 0 and 1.
+SHARES = _OF_PLAN - {"certificate"} | {"covered", "refuted", "empty_share", "acceptance_rate"}
 
 
 def wanted(diagnostics: Any, envs: Iterable[Env], agents: Iterable[Agent]) -> Wanted:

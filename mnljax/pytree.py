@@ -25,6 +25,10 @@ class Node(struct.PyTreeNode):
         super(struct.PyTreeNode, cls).__init_subclass__()  # which flax skips, and generics need
 
 
+class Inert:
+    """The base of a static field that no traced code reads."""
+
+
 def classes_in(tree: Any) -> tuple[type, ...]:
     """The class of every container in a pytree: a tag for one that is not made of `Node`s."""
 

@@ -50,8 +50,9 @@ def optimal_policy(env: Env) -> Any:
 def policy_value(env: Env, policy: Any) -> Array:
     """A policy's expected return from the initial distribution.
 
-    The policy is [H, S, A] action probabilities. In a linear-quadratic environment it is a
-    `LinearPolicy`, or its gains alone. With no resets it may be [S, A].
+    The policy is [H, S, A] action probabilities, or with no resets [S, A]. By labels, it is a dict
+    from states to actions, a function `(stage, state) -> action`, or a table from `labelled`. In a
+    linear-quadratic environment it is a `LinearPolicy`, or its gains alone.
     """
     policy = env.checked_policy(policy)
     if continues(env.model):

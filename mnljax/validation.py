@@ -6,7 +6,8 @@ Values are checked on the host. Traced values have none yet, so only their shape
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import jax
@@ -73,6 +74,21 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
         hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
         raise ValueError(f"{name} is {value!r}{hint}; pass one of {', '.join(map(repr, options))}")
     return value
+
+
+def bare(name: object) -> str:
+    """UCRL-MNL+, RiverSwim and ucrl_mnl_plus are all names as people write them."""
+    return re.sub(r"[\W_]", "", str(name).replace("+", "plus")).casefold()
+
+
+def unknown(what: str, name: object, known: Iterable[object]) -> str:
+    """A message that gives the nearest valid spelling, or all if none is near."""
+    by_bare = {bare(option): option for option in known}
+    nearest = difflib.get_close_matches(bare(name), by_bare, n=1)
+    if nearest:
+        return f"unknown {what} {name!r}; did you mean {by_bare[nearest[0]]!r}?"
+    choices = ", ".join(map(str, by_bare.values()))
+    return f"unknown {what} {name!r}; the choices are {choices or 'none'}"
 
 
 def real_array(name: str, value: Any, *, masked: float | None = None) -> Any:

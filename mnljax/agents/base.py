@@ -109,6 +109,13 @@ class Agent[M: Model, S](Node):
         """The state at the end of a `replay`, without whatever relied on the order of the log."""
         return state
 
+    def informed(self, model: M, state: S, theta: Array, information: Array) -> S:
+        """A first state, moved to a fit's stored θ, with its [b, b, G, T] information added."""
+        raise ValueError(
+            "this agent keeps no online estimate, so it cannot start from a fit; "
+            "use logit_ucb or ucrl_mnl_ol, or give warm_start the log"
+        )
+
     def stored_estimate(self, model: M, state: S) -> Array | None:
         """Its estimate of θ in the model's stored form, if it has one."""
         return None

@@ -63,6 +63,9 @@ class Challenged(Wrapper[Contest]):
     def left(self, model: Model, state: Contest) -> Contest:
         return self._each(partial(self.agent.left, model), state)
 
+    def informed(self, model: Model, state: Contest, theta: Array, information: Array) -> Contest:
+        return self._each(lambda own: self.agent.informed(model, own, theta, information), state)
+
     @marks.takes_pieces
     def update(self, model: Model, state: Contest, trajectory: Trajectory) -> Contest:
         trajectory = checked_for(self, model, trajectory, one=True)

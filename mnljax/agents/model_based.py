@@ -134,6 +134,13 @@ class ModelBasedAgent[M: Model, S](Resumable[M, S]):
 
         return self.left(model, on_own(moved, self.unstamped_start(model)))
 
+    def informed(self, model: M, state: S, theta: Array, information: Array) -> S:
+        estimator: Any = self.parts(model).estimator
+        if not isinstance(estimator, OnlineEstimator):
+            return super().informed(model, state, theta, information)
+        estimate = estimator.informed(_estimate(state), theta, information)
+        return self.refreshed(model, on_own(lambda own: _with_estimate(own, estimate), state))
+
     def settled(self, model: M, state: S) -> S:
         estimate = self.parts(model).estimator.settled(self.view(model), _estimate(state))
         return super().settled(model, on_own(lambda own: _with_estimate(own, estimate), state))

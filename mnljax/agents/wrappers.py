@@ -87,6 +87,10 @@ class Wrapper[S](Agent[Model, S]):
     def settled(self, model: Model, state: S) -> S:
         return self.with_inner(state, self.agent.settled(model, self.inner(state)))
 
+    def informed(self, model: Model, state: S, theta: Array, information: Array) -> S:
+        inner = self.agent.informed(model, self.inner(state), theta, information)
+        return self.with_inner(state, inner)
+
     def stored_estimate(self, model: Model, state: S) -> Array | None:
         return self.agent.stored_estimate(model, self.inner(state))
 

@@ -1,37 +1,52 @@
 """Figures. Each function returns its matplotlib Axes, and draws on `ax` if given one."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mnljax import validation
-from mnljax.analysis import selection
+from mnljax.analysis import drawing, selection
 from mnljax.analysis.bounds import lower_bound_rate, upper_bound
-from mnljax.analysis.summary import compare, mean_interval, summary
+from mnljax.analysis.intervals import mean_band, run_quantiles
+from mnljax.analysis.plot_learning import estimates, policy
+from mnljax.analysis.selection import swept_options
+from mnljax.analysis.summary import best_row, compare, differences, summary
 from mnljax.analysis.summary import slope as fitted_slope
+from mnljax.diagnostics import SHARES
 from mnljax.envs import FiniteEnv
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, for colour-blind readers; dashes and markers tell lines apart in grey.
-COLOURS = "#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9"
-DASHES = "-", "--", "-.", ":"
-MARKERS = "os^Dv"
-_MOST_POINTS, _DIAGNOSTIC_POINTS = 500, 60
+__all__ = [
+    "bounds",
+    "comparison",
+    "diagnostic",
+    "estimates",
+    "policy",
+    "quantiles",
+    "regret",
+    "seconds",
+    "sensitivity",
+    "shortfall",
+    "slope",
+    "swept_options",
+]
+
+_DIAGNOSTIC_POINTS = 60
+_MOST_TICKS = 7
 
 
 def regret(
     results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95, log: bool = False
 ) -> "Axes":
     """Each agent's mean cumulative regret with a confidence band, on log-log axes if `log`."""
-    ax = _axes(ax)
-    for label, curves, style in _series(results, "cumulative_regret", log):
-        _mean_band(ax, curves, confidence, label, style)
+    ax = drawing.axes(ax)
+    for line, curves in _curves(results, log):
+        drawing.band(ax, curves.episode, *mean_band(curves, confidence), line.label, line.style)
     return _finish(ax, results, f"Cumulative regret (mean, {confidence:.0%} band)", log)
 
 
@@ -39,23 +54,32 @@ def quantiles(
     results: "xr.Dataset", ax: "Axes | None" = None, *, share: float = 0.8, log: bool = False
 ) -> "Axes":
     """The median run, in a band that holds the middle `share` of runs: for heavy tails."""
-    ax, tail = _axes(ax), (1 - validation.number("share", share, below=1)) / 2
-    for label, curves, style in _series(results, "cumulative_regret", log):
+    ax, tail = drawing.axes(ax), (1 - validation.number("share", share, below=1)) / 2
+    for line, curves in _curves(results, log):
         runs = curves.values.reshape(-1, curves.sizes["episode"])
-        # Observed values only: between a number and a failed run's infinity there is none.
-        low, median, high = np.quantile(runs, [tail, 0.5, 1 - tail], axis=0, method="nearest")
-        _band(ax, curves.episode, median, low, high, label, style)
+        median, low, high = run_quantiles(runs, [0.5, tail, 1 - tail])
+        drawing.band(ax, curves.episode, median, low, high, line.label, line.style)
     return _finish(ax, results, f"Cumulative regret (median, middle {share:.0%})", log)
 
 
-def slope(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95) -> "Axes":
-    """Mean regret on log-log axes, labelled with its slope over the shaded episodes."""
-    ax, last = _axes(ax), int(results.episode[-1])
-    for label, curves, style in _series(results, "cumulative_regret", log=True):
-        fitted, half_width = map(float, fitted_slope(curves, confidence))
-        label += f": slope {fitted:.2f}" * bool(np.isfinite(fitted))
-        label += f" ± {half_width:.2f}" * bool(np.isfinite(half_width))
-        _mean_band(ax, curves, confidence, label, style)
+def slope(
+    results: "xr.Dataset",
+    ax: "Axes | None" = None,
+    *,
+    confidence: float = 0.95,
+    numbers: bool = True,
+) -> "Axes":
+    """Mean regret on log-log axes. `numbers` adds its slope over the shaded episodes to a label."""
+    ax, last = drawing.axes(ax), int(results.episode[-1])
+    for line, curves in _curves(results, log=True):
+        label = line.label
+        if numbers:
+            fitted, half_width = map(
+                float, fitted_slope(line.runs("cumulative_regret"), confidence)
+            )
+            label += f": slope {fitted:.2f}" * bool(np.isfinite(fitted))
+            label += f" ± {half_width:.2f}" * bool(np.isfinite(half_width))
+        drawing.band(ax, curves.episode, *mean_band(curves, confidence), label, line.style)
     ax.axvspan(max(last / 10, 1), last, color="0.95", zorder=0)
     return _finish(ax, results, f"Cumulative regret (mean, {confidence:.0%} band)", log=True)
 
@@ -63,65 +87,92 @@ def slope(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float 
 def diagnostic(
     results: "xr.Dataset", name: str, ax: "Axes | None" = None, *, confidence: float = 0.95
 ) -> "Axes":
-    """One diagnostic, averaged over short spans of episodes, for the agents that have it."""
+    """A diagnostic or `regret`, averaged over short spans of episodes, for agents that have it."""
     recorded = [str(x) for x in results.data_vars if "episode" in results[x].dims]
-    ax, name = _axes(ax), validation.choice("name", name, recorded)
-    lengths = results.episode.copy(data=np.diff(results.episode, prepend=0))
-    shown = _spread(results.episode.values, np.linspace, _DIAGNOSTIC_POINTS)
-    sums, steps = (
-        x.cumsum("episode", skipna=False).isel(episode=shown)
-        for x in (results[name] * lengths, lengths)
-    )
-    means = sums.copy(data=np.diff(sums, prepend=0) / np.diff(steps, prepend=0)).to_dataset(
-        name=name
-    )
-    for label, curves, style in _series(means.assign(failed=results["failed"]), name, log=False):
-        if curves.notnull().any():
-            _mean_band(ax, curves, confidence, label, style)
-    return _finish(ax, results, f"{name} (mean, {confidence:.0%} band)", log=False)
+    ax, name = drawing.axes(ax), validation.choice("name", name, recorded)
+    episodes = results.episode.values
+    shown = drawing.spread(episodes, False, _DIAGNOSTIC_POINTS)
+    lengths, starts = np.diff(episodes, prepend=0), np.append(0, shown[:-1] + 1)
+    for line in drawing.lines(results):
+        runs = line.runs(name)
+        with np.errstate(invalid="ignore"):  # a failed run's values are not finite
+            sums = np.add.reduceat(runs.values * lengths, starts, axis=-1)
+        means = runs.isel(episode=shown).copy(data=sums / np.diff(episodes[shown], prepend=0))
+        if not np.isnan(sums).all():
+            within = -np.inf if (sums < 0).any() else 0, 1 if name in SHARES else np.inf
+            found = mean_band(means, confidence, within)
+            drawing.band(ax, episodes[shown], *found, line.label, line.style)
+    quantity = "Regret per episode" if name == "regret" else name
+    return _finish(ax, results, f"{quantity} (mean, {confidence:.0%} band)", log=False)
+
+
+def seconds(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95) -> "Axes":
+    """Final regret against the time that one run takes for an episode."""
+    if "seconds" not in results or not (results["seconds"] > 0).any():
+        raise ValueError("these results hold no times; play the sweep again, in a new folder")
+    ax, means, times = drawing.axes(ax), [], []
+    for line in drawing.lines(results):
+        mean, errors = _final(line, confidence)
+        style = line.style | {"linestyle": "none"}
+        times.append(float(line.runs("seconds").mean()))
+        drawing.bars(ax, times[-1], mean, line.label, style, yerr=errors)
+        means.append(mean)
+    drawing.set_scales(ax, "log", drawing.scale(means))
+    least, most = np.log10([np.nanmin(times), np.nanmax(times)])
+    ax.set_xlim(10 ** np.floor(least - 0.05), 10 ** np.ceil(most + 0.05))  # so that it has ticks
+    quantity = f"Final regret (mean, {confidence:.0%} interval)"
+    return drawing.finish(ax, results, "Seconds per episode", quantity)
 
 
 def sensitivity(
     results: "xr.Dataset", option: str, ax: "Axes | None" = None, *, confidence: float = 0.95
 ) -> "Axes":
     """Final regret against one option of a grid, with a line for each setting of the others."""
-    ax, lines = _axes(ax), dict[str, list[Any]]()
-    option = validation.choice("option", option, swept_options(results))
-    parts = selection.environments(results)
-    for (name, part), row in product(parts.items(), range(results.sizes["agent"])):
-        one = part.isel(agent=row)
-        setting = {own: one[f"agent_{own}"].item() for own in swept_options(results)}
-        setting = {own: value for own, value in setting.items() if value == value and value != ""}
-        if option in setting:
-            others = (f"{own}={value}" for own, value in setting.items() if own != option)
-            label = ", ".join([one["algorithm"].item(), *others, *[name] * (len(parts) > 1)])
-            interval = mean_interval(one["cumulative_regret"].isel(episode=-1), confidence)
-            lines.setdefault(label, []).append((setting[option], *map(float, interval)))
-    for number, (label, points) in enumerate(lines.items()):
-        values, means, half_widths = map(np.array, zip(*sorted(points), strict=True))
-        label += "" if np.isfinite(means).all() else " (runs failed)"
-        style: Any = _style(number) | {"markevery": 1}
-        drawn = ax.errorbar(values, means, half_widths, capsize=3, **style)
-        drawn.lines[0].set_label(label)
-    _finish(ax, results, f"Final regret (mean, {confidence:.0%} interval)", log=False)
-    everything = np.array([point for points in lines.values() for point in points], object)
-    ax.set(xscale=_scale(everything[:, 0]), yscale=_scale(everything[:, 1]))
-    ax.set_xlabel(option, parse_math=False)
-    _plain_ticks(ax.xaxis, sorted(set(everything[:, 0])))
-    return ax
+    ax, option = drawing.axes(ax), validation.choice("option", option, swept_options(results))
+    parts, variants = selection.environments(results), Counter[int]()
+    everything = []
+    for where, part in parts.items():
+        for (label, number), points in _profiles(part, option, confidence).items():
+            values, means, errors = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+            label += f", {where}" * (len(parts) > 1)
+            label += "" if np.isfinite(means).all() else " (runs failed)"
+            style = drawing.style(number, variants[number])
+            drawing.bars(ax, np.array(values), means, label, style, yerr=np.hstack(errors))
+            variants[number] += 1
+            everything += points
+    values, means, _ = zip(*everything, strict=True)
+    drawing.set_scales(ax, drawing.scale(values), drawing.scale(means))
+    if len(ticks := sorted(set(values))) <= _MOST_TICKS or isinstance(ticks[0], str):
+        ax.set_xticks([], minor=True)
+        ax.set_xticks(
+            ticks, [x if isinstance(x, str) else f"{x:g}" for x in ticks], parse_math=False
+        )
+    return drawing.finish(ax, results, option, f"Final regret (mean, {confidence:.0%} interval)")
 
 
-def swept_options(results: "xr.Dataset") -> list[str]:
-    """The agents' options that a grid varied."""
-    names = map(str, results.coords)
-    return [name.removeprefix("agent_") for name in names if name.startswith("agent_")]
+def shortfall(
+    results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95
+) -> "Axes":
+    """Each agent's final regret less the best one's, with the paired interval."""
+    ax = drawing.axes(ax)
+    ax.axvline(0, color="0.6", linewidth=0.6)
+    for place, line in enumerate(drawing.lines(results)):
+        if not line.row:
+            means, half_widths = differences(line.part, best_row(line.part), confidence)
+        style = line.style | {"linestyle": "none"}
+        drawing.bars(ax, means[line.row], -place, line.label, style, xerr=half_widths[line.row])
+    ax.set(yticks=[], ylim=(-place - 0.7, 0.7))
+    ax.spines["left"].set_visible(False)
+    return drawing.finish(
+        ax, results, f"Final regret over the best ({confidence:.0%} interval)", ""
+    )
 
 
 def comparison(
     results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: float = 0.95
 ) -> "Axes":
     """The paired difference in final regret between each two agents, with its interval."""
-    ax, table = _axes(ax), compare(results, confidence)
+    ax, table = drawing.axes(ax), compare(results, confidence)
     rows, spread = -np.arange(len(table)), table["high"] - table["difference"]
     ax.axvline(0, color="0.6", linewidth=1)
     ax.errorbar(table["difference"], rows, xerr=spread, fmt="o", color="black", capsize=3, ms=4)
@@ -147,7 +198,7 @@ def bounds(
     env: FiniteEnv, episodes: int, ax: "Axes | None" = None, *, delta: float = 0.05
 ) -> "Axes":
     """The upper bounds of Theorems 1 and 2 and the lower-bound rate, to draw beside `regret`."""
-    ax = _axes(ax)
+    ax = drawing.axes(ax)
     shown = np.geomspace(1, validation.count("episodes", episodes), 100)
     curves = {
         "Theorem 1 bound (LL)": upper_bound(env, shown, "ucrl_mnl_ll", delta),
@@ -156,96 +207,42 @@ def bounds(
     }
     for (label, curve), marker in zip(curves.items(), "vs^", strict=True):
         ax.loglog(shown, curve, color="0.5", linewidth=1, marker=marker, markevery=20, label=label)
-    _legend(ax)
+    drawing.legend(ax, drawing.labelled_lines(ax))
     return ax
 
 
-def _axes(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(layout="constrained")[1]
-
-
-def _style(number: int) -> dict[str, Any]:
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "linestyle": DASHES[number % len(DASHES)],
-        "marker": MARKERS[number % len(MARKERS)],
-        "markevery": (0.03 + 0.035 * (number % 5), 0.2),
-        "markersize": 4.5,
-    }
+def _curves(results: "xr.Dataset", log: bool) -> Iterator[tuple[drawing.Line, "xr.DataArray"]]:
+    """Each line's cumulative regret, at spread episodes."""
+    shown = drawing.spread(results.episode.values, log)
+    for line in drawing.lines(results):
+        yield line, line.runs("cumulative_regret").isel(episode=shown)
 
 
-def _spread(episodes: np.ndarray, spacing: Any, points: int) -> np.ndarray:
-    """The positions of at most this many recorded episodes, the first and the last among them."""
-    return np.unique(np.searchsorted(episodes, spacing(episodes[0], episodes[-1], points) - 1e-6))
+def _final(line: drawing.Line, confidence: float) -> tuple[float, np.ndarray]:
+    """Its mean final regret, and the [2, 1] lengths of its error bars."""
+    final = line.runs("cumulative_regret").isel(episode=-1)
+    mean, low, high = map(float, mean_band(final, confidence))
+    return mean, np.array([[mean - low], [high - mean]])
 
 
-def _series(
-    results: "xr.Dataset", name: str, log: bool
-) -> Iterator[tuple[str, "xr.DataArray", dict[str, Any]]]:
-    """Each agent's runs in each environment, at spread episodes, with a label and a style."""
-    parts = selection.environments(results)
-    shown = _spread(results.episode.values, np.geomspace if log else np.linspace, _MOST_POINTS)
-    lines = ((where, curves) for where, part in parts.items() for curves in part[name])
-    for number, (where, curves) in enumerate(lines):
-        label = str(curves.agent.item()) + f" on {where}" * (len(parts) > 1)
-        failed = bool(parts[where]["failed"].sel(agent=curves.agent.item()).any())
-        yield label + " (runs failed)" * failed, curves.isel(episode=shown), _style(number)
-
-
-def _mean_band(ax: "Axes", curves: Any, confidence: float, label: str, style: Any) -> None:
-    mean, half_width = mean_interval(curves, confidence)
-    _band(ax, mean.episode, mean, mean - half_width, mean + half_width, label, style)
-
-
-def _band(ax: "Axes", x: Any, middle: Any, low: Any, high: Any, label: str, style: Any) -> None:
-    spaced = (np.isfinite(middle) & (middle > 0)).any()  # markers are spaced along a visible line
-    ax.plot(x, middle, label=label, **style if spaced else style | {"markevery": len(x) // 5 + 1})
-    ax.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
-
-
-def _scale(values: np.ndarray) -> str:
-    """Logarithmic for positive numbers that span a factor of five."""
-    numbers = [x for x in values if not isinstance(x, str) and np.isfinite(x)]
-    return "log" if numbers and 0 < 5 * min(numbers) <= max(numbers) else "linear"
-
-
-def _plain_ticks(axis: Any, values: list[Any]) -> None:
-    if len(values) <= 10:
-        axis.set_ticks([], minor=True)
-        axis.set_ticks(
-            values, [x if isinstance(x, str) else f"{x:g}" for x in values], parse_math=False
-        )
+def _profiles(part: "xr.Dataset", option: str, confidence: float) -> dict[tuple[str, int], list]:
+    """The points of each line of `sensitivity`, by its label and the number of its colour."""
+    settings, found = selection.settings_of(part), defaultdict(list)
+    agents, numbers = [*dict.fromkeys(one.group for one in settings)], dict[str, int]()
+    for line, setting in zip(drawing.lines(part), settings, strict=True):
+        if option in setting.options:
+            others = {k: x for k, x in setting.options.items() if k != option}
+            label = ", ".join([setting.group, *(f"{k}={x}" for k, x in others.items())])
+            own = agents.index(setting.group)
+            if drawing.STYLE in part.coords:
+                own = int(part[drawing.STYLE][line.row])
+                label = str(part[drawing.NAME][line.row].item())
+            point = setting.options[option], *_final(line, confidence)
+            found[label, numbers.setdefault(label, own)].append(point)
+    return found
 
 
 def _finish(ax: "Axes", results: "xr.Dataset", quantity: str, log: bool) -> "Axes":
-    _legend(ax)
-    positive = any((np.asarray(line.get_ydata()) > 0).any() for line in ax.lines)
     if log:
-        ax.set(xscale="log", yscale="log" if positive else "linear")
-    ax.set_xlabel("Episode")
-    ax.set_ylabel(quantity, parse_math=False)
-    ax.set_title(results.attrs.get("title", ""), parse_math=False)
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
-def _legend(ax: "Axes") -> None:
-    """Labels stay plain text, also those that start with an underscore or hold dollar signs."""
-    from matplotlib.transforms import ScaledTranslation
-
-    unnamed = re.compile(r"_child\d+|_nolegend_")
-    lines = [line for line in ax.lines if not unnamed.fullmatch(str(line.get_label()))]
-    if lines:
-        labels = [str(line.get_label()) for line in lines]
-        lowered = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)
-        below: Any = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": lowered}
-        columns = 1 + (len(lines) > 3 and max(map(len, labels)) < 28)
-        legend = ax.legend(
-            lines, labels, frameon=False, fontsize="small", handlelength=3.5, ncols=columns, **below
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        drawing.set_scales(ax, "log", "log")
+    return drawing.finish(ax, results, "Episode", quantity)

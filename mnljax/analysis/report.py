@@ -1,115 +1,115 @@
 """A paper's figures and tables, from a sweep's results."""
 
-import io
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mnljax.analysis import plot, selection, tables
+from mnljax.analysis import drawing, main_table, page, plot, proof_sheet, selection, tables
+from mnljax.analysis.lineup import Lineup, Parts
 from mnljax.analysis.summary import compare, slope, stacked, summary
 from mnljax.experiments import unfinished
+from mnljax.experiments.report_options import WIDTHS
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
-    from matplotlib.figure import Figure
-
-_PANEL_INCHES, _LEGEND_ROW_INCHES = (5.6, 4.0), 0.17
+    from matplotlib.axes import Axes
 
 
-def panels(parts: Mapping[str, "xr.Dataset"], draw: Callable, rows_of_text: int) -> "Figure":
-    """`draw(part, ax=)` for each environment, side by side."""
-    from matplotlib.figure import Figure
-
-    columns = 2 if len(parts) == 4 else min(len(parts), 3)
-    rows = math.ceil(len(parts) / columns)
-    height = _PANEL_INCHES[1] + _LEGEND_ROW_INCHES * rows_of_text
-    figure = Figure(figsize=(_PANEL_INCHES[0] * columns, height * rows), layout="constrained")
-    for number, (name, part) in enumerate(parts.items(), 1):
-        ax = draw(part, ax=figure.add_subplot(rows, columns, number))
-        ax.set_title(name, parse_math=False, fontsize="medium")
-    if "selection" in part.attrs:
-        figure.supxlabel(part.attrs["selection"], fontsize="small", color="0.3")
-    if "title" in part.attrs:
-        figure.suptitle(part.attrs["title"], parse_math=False)
-    return figure
-
-
-def rendered(figure: "Figure", kind: str) -> memoryview:
-    from matplotlib import rc_context
-
-    content = io.BytesIO()
-    with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default Type 3 fonts
-        figure.savefig(content, format=kind, dpi=150, bbox_inches="tight")
-    return content.getbuffer()
-
-
-def complete_parts(results: "xr.Dataset") -> dict[str, "xr.Dataset"]:
-    """Each environment. Where runs are missing or short, its parts that have no such gap."""
-    found = {}
-    for name, whole in selection.environments(results).items():
-        if unfinished.PLAYED not in whole:
-            found[name] = whole
-            continue
-        for number, part in enumerate(unfinished.blocks(whole), 1):
-            size = f"{part['failed'][0].size:,} runs to episode {int(part.episode[-1]):,}"
-            found[f"{name}, " * bool(name) + f"part {number}: {size}"] = part
-    return found
-
-
-def overview(results: "xr.Dataset") -> memoryview:
+def overview(lineup: Lineup) -> memoryview:
     """Every setting's regret in every environment, as a PNG."""
-    draw = partial(plot.regret, log=True)
-    return rendered(panels(selection.environments(results), draw, results.sizes["agent"]), "png")
+    draw, parts = partial(plot.regret, log=True), lineup.named(lineup.everything)
+    return page.rendered(page.panels(parts, draw, WIDTHS["page"], lineup.title), "png")
 
 
-def best_by_environment(results: "xr.Dataset") -> dict[str, "xr.Dataset"]:
-    """Each environment with its own best settings, or with all if it has only one run."""
-    return {
-        name: selection.best_settings(part) if part["failed"][0].size > 1 else part
-        for name, part in complete_parts(results).items()
-    }
-
-
-def report(results: "xr.Dataset") -> Iterator[tuple[str, bytes | memoryview]]:
+def report(lineup: Lineup) -> Iterator[tuple[str, bytes | memoryview]]:
     """The name and content of each file. No label is part of a name."""
-    everything, best = complete_parts(results), best_by_environment(results)
-    agents = max(part.sizes["agent"] for part in best.values())
-    for name, (parts, draw, rows) in _figures(results, everything, best, agents).items():
-        figure = panels(parts, draw, rows)
+    best = lineup.named(lineup.best, without=lineup.tuned)
+    width = lineup.options.width or WIDTHS["page" if len(best) > 1 else "column"]
+    figures = {re.sub(r"[^a-zA-Z0-9_-]", "_", k): x for k, x in _figures(lineup, best).items()}
+    for name, (parts, draw) in figures.items():
+        figure = page.panels(parts, draw, width, lineup.title)
         for kind in ("png", "pdf"):
-            yield f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)}.{kind}", rendered(figure, kind)
-    found = {"summary": stacked(best, _summary)}
-    if agents > 1:
-        found["comparison"] = stacked(_with_rivals(best), compare)
-    if plot.swept_options(results):
-        found["settings"] = stacked(everything, _summary)
-    if unfinished.PLAYED in results:
-        found["progress"] = unfinished.progress(results)
-    for name, table in found.items():
-        for kind, write in tables.FORMATS.items():
-            yield f"{name}.{kind}", write(table).encode()
+            yield f"{name}.{kind}", page.rendered(figure, kind)
+
+    main = main_table.results_table(best)
+    texts = {
+        "table.csv": tables.csv(main),
+        "table.md": main_table.markdown(main, lineup.names),
+        "table.tex": main_table.latex(main, lineup.names),
+        "report.tex": proof_sheet.document(lineup, list(figures), width),
+    }
+    for name, table in _tables(lineup).items():
+        printed = _with_the_band(table) if "half_width" in table else table
+        texts |= {
+            f"{name}.{k}": x(table if k == "csv" else printed) for k, x in tables.FORMATS.items()
+        }
+    yield from ((name, text.encode()) for name, text in texts.items())
 
 
-def _with_rivals(parts: Mapping[str, "xr.Dataset"]) -> dict[str, "xr.Dataset"]:
+def _with_rivals(parts: Parts) -> Parts:
     return {name: part for name, part in parts.items() if part.sizes["agent"] > 1}
 
 
-def _figures(results: "xr.Dataset", everything: Any, best: Any, agents: int) -> dict[str, Any]:
-    figures: dict[str, Any] = {
-        name: (best, getattr(plot, name), agents) for name in ("regret", "quantiles", "slope")
+def _figures(lineup: Lineup, best: Parts) -> dict[str, tuple[Parts, Callable]]:
+    results = lineup.results
+    figures: dict[str, tuple[Parts, Callable]] = {
+        "regret": (best, partial(_with_axes, plot.regret, lineup)),
+        "quantiles": (best, partial(_with_axes, plot.quantiles, lineup)),
+        "slope": (best, partial(plot.slope, numbers=False)),
     }
-    if agents > 1:
-        figures["comparison"] = _with_rivals(best), plot.comparison, 2 * math.comb(agents, 2) - 14
-    for option in plot.swept_options(results):
+    if "regret" in results:
+        figures["per-episode"] = best, partial(plot.diagnostic, name="regret")
+    if rivals := _with_rivals(best):
+        figures["comparison"] = rivals, plot.shortfall
+    if timed := {k: x for k, x in best.items() if "seconds" in x and (x["seconds"] > 0).any()}:
+        figures["seconds"] = timed, plot.seconds
+    for option in *lineup.tuned, *lineup.shown:
+        # The values of a shown option have their own colours, so they are not joined.
+        named = lineup.named(lineup.everything, without=[option] * (option in lineup.tuned))
         draw = partial(plot.sensitivity, option=option)
-        figures[f"sensitivity-{option}"] = everything, draw, results.sizes["agent"] // 2
+        figures[f"sensitivity-{option}"] = _having(named, option), draw
     for name in map(str, results.data_vars):
         if "episode" in results[name].dims and name not in ("regret", "cumulative_regret"):
-            figures[f"diagnostic-{name}"] = best, partial(plot.diagnostic, name=name), agents
-    return figures
+            figures[f"diagnostic-{name}"] = best, partial(plot.diagnostic, name=name)
+    return {name: one for name, one in figures.items() if one[0]}
+
+
+def _having(parts: Parts, option: str) -> Parts:
+    def has_it(part: "xr.Dataset") -> bool:
+        return any(option in one.options for one in selection.settings_of(part))
+
+    return {name: part for name, part in parts.items() if has_it(part)}
+
+
+def _with_axes(draw: Callable, lineup: Lineup, part: "xr.Dataset", ax: "Axes") -> "Axes":
+    options = lineup.options
+    x, y = ("log" if options.axes in ("log", f"log-{axis}") else "linear" for axis in "xy")
+    draw(part, ax, log=x == "log")
+    if x == "log" and y == "linear":
+        ax.set_yscale(y)
+    drawing.set_scales(ax, x, y)
+    ax.set(**{k: x for k, x in (("xlim", options.xlim), ("ylim", options.ylim)) if x})
+    return ax
+
+
+def _tables(lineup: Lineup) -> Mapping[str, Any]:
+    best = lineup.for_tables(lineup.best)
+    found = {"summary": stacked(best, _summary)}
+    if rivals := _with_rivals(best):
+        found["comparison"] = stacked(rivals, compare)
+    if lineup.tuned or lineup.shown:
+        found["settings"] = stacked(lineup.for_tables(lineup.everything), _summary)
+    if unfinished.PLAYED in lineup.results:
+        found["progress"] = unfinished.progress(lineup.results)
+    return found
+
+
+def _with_the_band(table: "pd.DataFrame") -> "pd.DataFrame":
+    """In place of Student's half-width, which is not what the figures show."""
+    first = ["regret", "low", "high"]
+    return table[[*first, *table.columns.drop([*first, "half_width"])]]
 
 
 def _summary(results: "xr.Dataset") -> "pd.DataFrame":
@@ -117,7 +117,9 @@ def _summary(results: "xr.Dataset") -> "pd.DataFrame":
     for name, values in zip(
         ("slope", "slope_half_width"), slope(results["cumulative_regret"]), strict=True
     ):
-        table.insert(len(table.columns) - 2, name, values.to_series())
+        table.insert(table.columns.get_loc("runs"), name, values.to_series())
+    if "seconds" in results:
+        table["seconds"] = results["seconds"].mean(["instance"]).to_series()
     if unfinished.PLAYED in results:
         table["episodes"] = int(results.episode[-1])
     return table

@@ -2,13 +2,18 @@
 
 import logging
 import re
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mnljax import storage
 from mnljax.analysis import report
+from mnljax.analysis.lineup import Lineup
 from mnljax.experiments import ownership
 from mnljax.experiments.checkpoints import Checkpoints
+from mnljax.experiments.report_options import ReportOptions
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -30,13 +35,41 @@ def write_overview(results: "xr.Dataset", out: Path, overwrite: bool) -> Path:
     ledger, file = Checkpoints(out).ledger, out / FIGURE
     if overwrite and ledger.is_foreign(file):
         ownership.set_aside(file)
-    written = ledger.write(file, report.overview(results))
+    written = ledger.write(file, report.overview(lineup_of(results, {})))
     ledger.remove(set(out.glob(f"{file.stem}*{file.suffix}")) - {written})
     return written
 
 
-def write_report(results: "xr.Dataset", folder: Path) -> list[Path]:
-    contents, ledger = dict(report.report(results)), ownership.Ledger(folder / _LEDGER)
+def write_report(results: "xr.Dataset", folder: str | Path, **options: Any) -> list[Path]:
+    """Write a paper's figures and tables, as `mnljax report` does, and give their paths.
+
+    The options are those of docs/reports.md: `agents`, `labels`, `tune`, `show`, `width`, `axes`,
+    `xlim`, `ylim` and `title`. They replace those of the experiment file's [report].
+    """
+    return write_lineup(lineup_of(results, options), Path(folder).expanduser())
+
+
+def lineup_of(
+    results: "xr.Dataset", given: Mapping[str, Any], saved: Mapping[str, Any] | None = None
+) -> Lineup:
+    """`given` options replace the `saved` ones, which are by default those kept in the results."""
+    saved = dict(_kept_options(results) if saved is None else saved)
+    given = {name: x for name, x in given.items() if x is not None}
+    new = ReportOptions.of(given)
+    for name, other in ("tune", new.show), ("show", new.tune):
+        saved[name] = [x for x in getattr(ReportOptions.of(saved), name) if x not in other]
+    labels = {**ReportOptions.of(saved).labels, **new.labels}
+    return Lineup(results, ReportOptions.of(saved | given | {"labels": labels}))
+
+
+def _kept_options(results: "xr.Dataset") -> dict[str, Any]:
+    with suppress(tomllib.TOMLDecodeError):  # `Experiment(source=)` may be any text
+        return tomllib.loads(results.attrs.get("experiment", "")).get("report", {})
+    return {}
+
+
+def write_lineup(lineup: Lineup, folder: Path) -> list[Path]:
+    contents, ledger = dict(report.report(lineup)), ownership.Ledger(folder / _LEDGER)
     if not ledger.path.exists() and all((folder / name).exists() for name in _ALWAYS_THERE):
         _set_aside_unlisted_report(folder)
     written = [ledger.write(folder / name, content) for name, content in contents.items()]

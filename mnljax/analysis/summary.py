@@ -1,13 +1,13 @@
-"""Means with confidence intervals, and tables of them."""
+"""Tables of final regret, of its growth, and of differences between agents."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import combinations
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mnljax import validation
+from mnljax.analysis.intervals import mean_band, mean_interval, run_quantiles
 from mnljax.analysis.selection import environments
 
 if TYPE_CHECKING:
@@ -15,28 +15,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _NEARLY_ALL = 0.9
-
-
-def mean_interval(
-    values: "xr.DataArray", confidence: float = 0.95
-) -> tuple["xr.DataArray", "xr.DataArray"]:
-    """The mean over instances and seeds, and the half-width of its Student-t interval.
-
-    Seeds of one instance are not independent draws of a problem. So with several instances, their
-    means are the sample; with one, its seeds are. One run alone has half-width NaN.
-    """
-    from scipy.special import stdtrit
-
-    confidence = validation.number("confidence", confidence, below=1)
-    values = values.expand_dims([dim for dim in ("instance", "seed") if dim not in values.dims])
-    within, across = ("seed", "instance") if values.sizes["instance"] > 1 else ("instance", "seed")
-    sample, size = values.mean(within, skipna=False), values.sizes[across]
-    mean = sample.mean(across, skipna=False)
-    if size == 1:
-        return mean, mean * np.nan
-    with np.errstate(invalid="ignore"):  # a failed run's regret is infinite
-        error = sample.std(across, ddof=1, skipna=False) / size**0.5
-    return mean, error * stdtrit(size - 1, (1 + confidence) / 2)
 
 
 def slope(
@@ -69,8 +47,9 @@ def stacked(results: Mapping[str, "xr.Dataset"], table: Callable) -> "pd.DataFra
 def summary(results: "xr.Dataset", confidence: float = 0.95) -> "pd.DataFrame":
     """One row per agent, in each environment.
 
-    `regret` is the mean cumulative regret at the last episode, give or take `half_width`. `growth`
-    is what the second half of the episodes added, over what the first did: 1 is linear regret.
+    `regret` is the mean cumulative regret at the last episode, with the `low` and `high` of its
+    `mean_band` and Student's `half_width`. `growth` is what the second half of the episodes added,
+    over what the first did: 1 is linear regret.
     `clipped`, if that diagnostic was recorded, is the share of the last plan's Q-values at H.
     """
     return stacked(environments(results), partial(_summary, confidence=confidence))
@@ -87,9 +66,11 @@ def _summary(results: "xr.Dataset", confidence: float) -> "pd.DataFrame":
         table["growth"] = (
             table["regret"] / [np.interp(episodes[-1] / 2, episodes, x) for x in means] - 1
         )
-    table["median"] = np.median(curves.values[..., -1], axis=(1, 2))
+    table["median"] = run_quantiles(curves.values[..., -1].reshape(len(table), -1).T, [0.5])[0]
     runs = results["failed"].values.reshape(len(table), -1)
     table = table.assign(runs=runs.shape[1], failed=runs.sum(axis=1))
+    _, low, high = mean_band(curves.isel(episode=-1), confidence)
+    table = table.assign(low=low.values, high=high.values)
     if "clipped_share" in results:
         table["clipped"] = mean_interval(results["clipped_share"].isel(episode=-1))[0].to_series()
     return table
@@ -104,15 +85,30 @@ def compare(results: "xr.Dataset", confidence: float = 0.95) -> "pd.DataFrame":
     return stacked(environments(results), partial(_compare, confidence=confidence))
 
 
+def differences(
+    results: "xr.Dataset", row: int, confidence: float = 0.95
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each agent's final regret less that of the one in this row, and the paired half-width."""
+    final = results["cumulative_regret"].isel(episode=-1)
+    with np.errstate(invalid="ignore"):  # both may have failed
+        mean, half_width = mean_interval(final - final.isel(agent=row, drop=True), confidence)
+    return mean.values, half_width.values
+
+
+def best_row(results: "xr.Dataset") -> int:
+    """Of the agent with the least mean final regret."""
+    means = mean_interval(results["cumulative_regret"].isel(episode=-1))[0].values
+    return int(np.where(np.isnan(means), np.inf, means).argmin())
+
+
 def _compare(results: "xr.Dataset", confidence: float) -> "pd.DataFrame":
     import pandas as pd
 
-    final, rows = results["cumulative_regret"].isel(episode=-1), []
-    for first, second in combinations(final, 2):
-        with np.errstate(invalid="ignore"):  # both may have failed
-            mean, half_width = map(float, mean_interval(first - second, confidence))
-        labels = first.agent.item(), second.agent.item()
-        rows.append((*labels, mean, mean - half_width, mean + half_width))
+    rows, labels = list[tuple](), results.agent.values.tolist()
+    for first, label in enumerate(labels):
+        means, half_widths = (-x[first + 1 :] for x in differences(results, first, confidence))
+        intervals = means + 0, means + half_widths, means - half_widths
+        rows += zip(repeat(label), labels[first + 1 :], *intervals, strict=False)
     columns = ["agent", "against", "difference", "low", "high"]
     return pd.DataFrame(rows, columns=columns).set_index(columns[:2])
 
@@ -120,8 +116,9 @@ def _compare(results: "xr.Dataset", confidence: float) -> "pd.DataFrame":
 def summary_text(results: "xr.Dataset") -> str:
     """`summary` for a terminal, with a sentence for each thing that a reader must not miss."""
     table = summary(results)
-    shown = table.round({"growth": 3}).rename(
-        columns={"half_width": "95% +/-", "growth": "2nd half / 1st"}
+    shown = table[["regret", "low", "high", *table.columns[2:].drop(["low", "high"])]]
+    shown = shown.round({"growth": 3}).rename(
+        columns={"low": "95% low", "high": "95% high", "growth": "2nd half / 1st"}
     )
     lines = [
         f"Mean cumulative regret after {int(results.episode[-1]):,} episodes",

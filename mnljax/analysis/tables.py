@@ -1,6 +1,7 @@
 """Tables as CSV, Markdown and LaTeX. A label stays plain text in each."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,14 @@ from mnljax.analysis.summary import figure
 if TYPE_CHECKING:
     import pandas as pd
 
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+_GREEK = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu "
+    "νnu ξxi πpi ρrho σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta "
+    "ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega"
+)
+_SYMBOLS = "≤leq ≥geq ≈approx ≠neq ∞infty √surd →rightarrow ℓell ∈in ‖Vert"
+_MATHS = {x[0]: rf"\ensuremath{{\{x[1:]}}}" for x in f"{_GREEK} {_SYMBOLS}".split()}
+_ESCAPED = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -22,7 +30,9 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     # After a line break, these would be read as its options.
     "[": "{[}",
     "*": "{*}",
+    "−": r"\ensuremath{-}",
 }
+_LATEX = str.maketrans(_MATHS | _ESCAPED)
 
 
 def csv(table: "pd.DataFrame") -> str:
@@ -34,10 +44,23 @@ def csv(table: "pd.DataFrame") -> str:
     return table.reset_index().map(quoted).to_csv(index=False, lineterminator="\n")
 
 
+def markdown_text(label: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(label.split()))
+
+
+def latex_text(label: str) -> str:
+    """Greek letters and common symbols become commands, so that pdfLaTeX can set them."""
+    text = " ".join(unicodedata.normalize("NFC", label).split()).translate(_LATEX)
+    return re.sub(r"([-',])(?=\1)", r"\1{}", text)  # these would join into other signs
+
+
 def markdown(table: "pd.DataFrame") -> str:
-    rows, labels = _cells(table, lambda text: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text), figure)
-    rows.insert(1, ["---" if is_label else "---:" for is_label in labels])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return markdown_rows(*_cells(table, markdown_text, figure))
+
+
+def markdown_rows(rows: list[list[str]], labels: list[bool]) -> str:
+    rule = ["---" if is_label else "---:" for is_label in labels]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], rule, *rows[1:]))
 
 
 def latex(table: "pd.DataFrame") -> str:
@@ -47,7 +70,7 @@ def latex(table: "pd.DataFrame") -> str:
         text = figure(value).replace(",", "{,}").replace("inf", r"\infty")
         return "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", text) + "$"
 
-    rows, labels = _cells(table, lambda text: text.translate(str.maketrans(_LATEX)), number)
+    rows, labels = _cells(table, latex_text, number)
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     begin = r"\begin{tabular}{" + "".join("l" if is_label else "r" for is_label in labels) + "}"
     return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
@@ -60,7 +83,7 @@ def _cells(
 
     def cell(value: Any) -> str:
         if isinstance(value, str):
-            return escape(" ".join(value.split()))
+            return escape(value)
         return "" if np.isnan(value) else number(value)
 
     flat = table.reset_index()

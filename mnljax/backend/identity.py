@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from mnljax.pytree import host_array
+from mnljax.pytree import Inert, host_array
 
 # The start of a digest that no other will ever equal.
 UNKNOWABLE = "unknowable-"
@@ -52,7 +52,7 @@ def is_built_in(tree: Any) -> bool:
             return False
         module = getattr(value, "__module__", type(value).__module__)
         return str(module).partition(".")[0] in ("mnljax", "builtins") and (
-            isinstance(value, type | int | float | str | None)
+            isinstance(value, type | int | float | str | Inert | None)
         )
 
     def nodes(structure: Any) -> Iterator[Any]:

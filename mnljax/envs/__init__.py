@@ -9,8 +9,11 @@ from mnljax.envs.importers.bandits import assortment_bandit, logistic_bandit
 from mnljax.envs.importers.continuing import continuing
 from mnljax.envs.importers.exponential import from_exponential_family
 from mnljax.envs.importers.factored import flattened, from_factored, sysadmin
+from mnljax.envs.importers.function import from_function
 from mnljax.envs.importers.grid import on_grid, sinusoidal
 from mnljax.envs.importers.linear_quadratic import laplacian, linear_quadratic
+from mnljax.envs.importers.outcomes import Outcome
+from mnljax.envs.importers.shops import from_assortment, shelves
 from mnljax.envs.importers.tabular import from_tabular
 from mnljax.envs.importers.toy_text import from_gymnasium
 from mnljax.envs.instances.arms import bandit_suite, random_arms, random_items
@@ -20,7 +23,7 @@ from mnljax.envs.instances.drifts import abrupt_switch, fresh_features, random_s
 from mnljax.envs.instances.long_run import continuing_suite, priced_queue, two_states
 from mnljax.envs.instances.prior import from_prior
 from mnljax.envs.instances.random import random_mnl
-from mnljax.envs.instances.shops import assortment, from_assortment, shelves
+from mnljax.envs.instances.shops import assortment
 from mnljax.envs.instances.suite import suite
 from mnljax.envs.linear import LinearDynamics, LinearQuadraticEnv
 from mnljax.envs.misspecification import (
@@ -42,6 +45,7 @@ __all__ = [
     "LinearDynamics",
     "LinearQuadraticEnv",
     "Misspecified",
+    "Outcome",
     "abrupt_switch",
     "assortment",
     "assortment_bandit",
@@ -57,6 +61,7 @@ __all__ = [
     "from_assortment",
     "from_exponential_family",
     "from_factored",
+    "from_function",
     "from_gymnasium",
     "from_logistic_bandit",
     "from_prior",

@@ -9,8 +9,10 @@ from jax import Array
 
 from mnljax import planning, validation
 from mnljax.backend.axes import dot, largest, sample, take
+from mnljax.envs.labelled import checked_policy
 from mnljax.envs.norms import checked_bound
 from mnljax.models import LogitModel, Trajectory
+from mnljax.models.labels import in_order
 from mnljax.models.transitions import cell
 from mnljax.pytree import Node
 
@@ -113,7 +115,9 @@ class FiniteEnv(Node):
 
     def with_theta(self, theta: Any, bound: Any = None) -> FiniteEnv:
         """The same model with another true θ. `bound` has the default that it has everywhere."""
-        theta = validation.shaped("theta", theta, self.theta.shape)
+        theta = validation.shaped(
+            "theta", in_order(self.model.labels.features, theta), self.theta.shape
+        )
         bound = checked_bound(bound, theta) * self.model.feature_scale
         return FiniteEnv.of(self.model.replace(bound=bound), theta)
 
@@ -138,16 +142,4 @@ class FiniteEnv(Node):
 
     def checked_policy(self, policy: Any) -> Any:
         """A user's policy as an array, or a `ValueError`."""
-        policy = validation.real_array("policy", policy)
-        shape = self.model.horizon, self.model.states, self.model.actions
-        if policy.shape != shape:
-            raise ValueError(
-                f"policy has shape {policy.shape}; pass action probabilities of shape "
-                f"[H, S, A] = {shape}"
-            )
-        validation.require_distributions("policy", policy)
-        own = validation.real_array("rewards", self.model.payoffs.own).reshape(-1, *shape[1:])
-        allowed = (policy == 0) | (own > -jnp.inf)
-        fix = "is {:g}, but that action is forbidden; see model.available"
-        validation.require("policy", allowed, policy, fix)
-        return policy
+        return checked_policy(self.model, policy)

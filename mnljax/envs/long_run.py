@@ -180,12 +180,6 @@ class ContinuingEnv(FiniteEnv):
     def optimal_policy(self, resolution: Any) -> Array:
         return self.optimum.policy
 
-    def checked_policy(self, policy: Any) -> Any:
-        """It may also be [S, A]."""
-        policy = validation.real_array("policy", policy)
-        is_plain = policy.shape == (self.model.states, self.model.actions)
-        return super().checked_policy(policy[None] if is_plain else policy)
-
 
 @in_float64
 def _probabilities(model: LogitModel, theta: Array) -> Array:

@@ -1,5 +1,6 @@
 """Environments whose learner believes in another model than the one that holds."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -106,6 +107,7 @@ def misspecified(truth: Any, model: Any) -> Misspecified:
             found = getattr(model, name), getattr(true, name)
             raise ValueError(f"model has {name} {found[0]}, and truth {found[1]}; they must agree")
     if isinstance(model, LogitModel):
+        model.labels.require_same(true.labels, "truth and model", ("states", "actions"))
         allowed, possible = (validation.real_array("model", x.available) for x in (model, true))
         fix = "(stage, state, action) is allowed, but truth forbids it; forbid it in both"
         validation.require("model", allowed <= possible, allowed - possible, fix)
@@ -173,6 +175,7 @@ def with_features(problem: Any, features: Any, *, bound: Any, shared: bool | Non
     fields = feature_fields(blocks, mask, offsets, played, bound, features.shape[-1])
     changed = model.replace(
         **on_device(fields),
+        labels=replace(model.labels, features=None, explore_all=None),
         shared=model.shared if shared is None else validation.flag("shared", shared),
     )
     if problem is model:

@@ -25,3 +25,8 @@ def checked_bound(bound: Any, theta: Any) -> Array:
     fix = "has norm {:.7g}, more than bound allows; raise bound or leave it out"
     validation.require("theta", norms <= bound * (1 + validation.ROUNDING), norms, fix)
     return on_device(bound)
+
+
+def require_theta_or_bound(theta: Any, bound: Any) -> None:
+    if theta is None and bound is None:
+        raise ValueError("without theta, pass bound: a bound on ‖θ‖ that you vouch for")

@@ -136,11 +136,14 @@ def _with_every_table(envs: list[Any], env: Any) -> Any:
     def completed(own: Any, *others: Any) -> Any:
         if not isinstance(own, LogitModel):
             return own
-        paid = own.payoffs
+        paid, labels = own.payoffs, next((x.labels for x in others if x.labels.states), own.labels)
+        own.labels.require_same(labels, "envs")
         if paid.by_outcome is None and any(x.payoffs.by_outcome is not None for x in others):
             paid = paid.replace(by_outcome=jnp.zeros((own.outcomes, 1, paid.own.shape[1])))
         return own.replace(
-            payoffs=paid.replace(true=all(x.payoffs.true for x in others)), changes=()
+            payoffs=paid.replace(true=all(x.payoffs.true for x in others)),
+            changes=(),
+            labels=labels,
         )
 
     if len({(type(x), len(models(x))) for x in envs}) > 1:

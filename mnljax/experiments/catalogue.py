@@ -1,11 +1,9 @@
 """The agents and environments that an experiment file can name."""
 
-import difflib
 import inspect
 import pkgutil
-import re
 from annotationlib import Format
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 
 from mnljax import agents, envs
 from mnljax.experiments.own_modules import OwnModules
+from mnljax.validation import bare, unknown
 
 # These take functions or environments, which a file cannot hold, or return no environment.
 _PYTHON_ONLY = (
@@ -23,7 +22,7 @@ _PYTHON_ONLY = (
 # Parameters for which a list is the value, and not a sweep axis.
 ARRAYS = {
     *("features", "successors", "rewards", "theta", "mask", "offsets", "outcome_rewards"),
-    *("reward_range", "items", "envs"),
+    *("reward_range", "items", "envs", "customers"),
     *("transitions", "parents", "local_actions", "arms", "psi", "phi", "matrices", "base"),
     *(
         "A",
@@ -57,20 +56,6 @@ AGENTS = {  # for episodic MDPs
 }
 
 
-def _bare(name: str) -> str:
-    """UCRL-MNL+, RiverSwim and ucrl_mnl_plus are all names as people write them."""
-    return re.sub(r"[\W_]", "", name.replace("+", "plus")).casefold()
-
-
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """A message that gives the nearest valid spelling, or all if none is near."""
-    by_bare = {_bare(option): option for option in known}
-    nearest = difflib.get_close_matches(_bare(name), by_bare, n=1)
-    if nearest:
-        return f"unknown {what} {name!r}; did you mean {by_bare[nearest[0]]!r}?"
-    return f"unknown {what} {name!r}; the choices are {', '.join(by_bare.values()) or 'none'}"
-
-
 class Finder:
     """What one load of an experiment file names. It imports each of the user's modules once."""
 
@@ -80,10 +65,10 @@ class Finder:
     def find(self, what: str, name: str, builtin: dict[str, Callable]) -> Callable:
         """A built-in factory, or the user's as `module:name` or `file.py:name`."""
         if ":" not in name and "." not in name:
-            by_bare = {_bare(option): factory for option, factory in builtin.items()}
-            if _bare(name) not in by_bare:
+            by_bare = {bare(option): factory for option, factory in builtin.items()}
+            if bare(name) not in by_bare:
                 raise ValueError(unknown(what, name, builtin))
-            return by_bare[_bare(name)]
+            return by_bare[bare(name)]
         file, is_file, attribute = name.rpartition(".py:")
         path = self.folder / f"{file}.py"
         try:

@@ -74,6 +74,7 @@ class Saved(NamedTuple):
 def _sums(arrays: dict[str, np.ndarray], ends: np.ndarray, lanes: np.ndarray) -> Sums:
     sums, kept = Sums(ends, len(lanes)), arrays["ends"].searchsorted(ends[-1], side="right")
     tables = {name[4:]: x for name, x in arrays.items() if name.startswith("sum.")}
+    sums.spend(arrays["seconds"][:kept] if "seconds" in arrays else np.nan, arrays["ends"][:kept])
     sums.fill({name: x[:kept, lanes] for name, x in tables.items()}, arrays["ends"][:kept])
     return sums
 
@@ -135,6 +136,7 @@ class Checkpoints:
         header = {"program": program, "form": tile.form, "key": request.key, "platform": platform}
         ends = sums.reached
         arrays = lanes | {"labels": request.labels[tile.agents], "ends": ends}
+        arrays["seconds"] = sums.seconds[: len(ends)]
         arrays |= {f"sum.{name}": table[: len(ends)] for name, table in sums.tables.items()}
         path = self.folder / "runs" / f"{name}.npz"
         storage.write_arrays(path, header, arrays | storage.flatten(state))

@@ -17,6 +17,7 @@ from mnljax.envs import (
     assortment_bandit,
     changing,
     continuing,
+    from_function,
     from_prior,
     logistic_bandit,
     shown_start,
@@ -27,21 +28,24 @@ from mnljax.experiments import catalogue
 from mnljax.experiments.archives import read_arrays
 from mnljax.experiments.experiment import Experiment
 from mnljax.experiments.labels import MOST_SETTINGS, Label, grid, grid_size, require_text
+from mnljax.experiments.report_options import report_options
 from mnljax.experiments.toml import Document, Place
 
 BUILTIN = Path(__file__).with_name("builtin.toml")
 MOST_PAIRINGS = 10**7  # of an agent with an instance
 
 _PASSED_ON = "seeds", "episodes", "diagnostics", "batch_size", "digits", "title"
-_TOP_LEVEL = *_PASSED_ON, "key", "precision", "env", "envs", "agents"
+_TOP_LEVEL = *_PASSED_ON, "key", "precision", "env", "envs", "agents", "report"
 _DRAW_KEYS = "instances", "prior"
 _ENV_KEYS = "name", "file", *_DRAW_KEYS
 # Parameters that may name a function of the user's.
 _FUNCTIONS: dict[Callable, tuple[str, ...]] = {
     changing: ("make",),
+    from_function: ("outcomes",),
     logistic_bandit: ("arms",),
     assortment_bandit: ("items", "prices"),
 }
+_LABELS = {"initial_state", "actions"}
 _WRAPPERS = unknown_rewards, shown_start, continuing
 # An .npz file needs no `name` if it holds one of these arrays.
 _IMPORTERS = {
@@ -86,8 +90,16 @@ def load_experiment(path: str | Path | None = None, **overrides: Any) -> Experim
             _require_few(document, agent_tables, env_tables)
             agents = _merged(document, agent_tables, _agents)
             envs = _merged(document, env_tables, partial(_envs, key=key))
+            _check_report(document, agents, envs)
             options = {name: top[name] for name in _PASSED_ON if name in top}
             return Experiment(envs, agents, key=key, source=document.text, **options)
+
+
+def _check_report(document: _File, agents: Iterable[Any], envs: Iterable[Any]) -> None:
+    """Now, and not after every run is played."""
+    options = report_options(document)
+    with document.blame(("report",) * ("report" in document.root)):
+        options.check(list(agents), [x for one in envs for x in (one, one.group)])
 
 
 def _tables(document: _File, name: str) -> list[Place]:
@@ -198,7 +210,7 @@ def _recipe(
             known = *_ENV_KEYS, *accepted - {"key"}
             raise document.error((*place, name), _unknown_key(place, name, known))
         for name in sorted(stored.keys() - accepted):
-            raise ValueError(f"file {file} has an {catalogue.unknown('array', name, accepted)}")
+            raise ValueError(f"file {file} has an {validation.unknown('array', name, accepted)}")
     for name in sorted(stored.keys() & options.keys()):
         raise ValueError(f"{name} is also in {file}; give it once")
     for name in _FUNCTIONS.get(factory, ()):
@@ -209,6 +221,8 @@ def _recipe(
     if wrapped == "envs" and not isinstance(given, tuple):
         raise ValueError('give envs, a list of tables such as { name = "riverswim" }')
     listed = () if given is None else given if wrapped == "envs" else (given,)
+    if factory is from_function:
+        options |= {name: _frozen(options[name]) for name in options.keys() & _LABELS}
     inner = [_inner_recipe(document, (*place, wrapped or ""), one) for one in listed]
 
     def draw(key: Array) -> Any:
@@ -222,6 +236,11 @@ def _recipe(
         return _call(factory, own | ({"env": built[0]} if built else {}))
 
     return draw, "key" in accepted or any(random for _, random in inner)
+
+
+def _frozen(value: Any) -> Any:
+    """A file has no tuples, so there a list stands for one."""
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def _inner_recipe(document: _File, place: Place, given: Any) -> tuple[Callable, bool]:
@@ -301,7 +320,7 @@ def _require_known(
 def _unknown_key(place: Place, name: str, known: Collection[str]) -> str:
     if place and name in _TOP_LEVEL:
         return f"{name} belongs at the top of the file, above the first table"
-    return catalogue.unknown("key", name, known)
+    return validation.unknown("key", name, known)
 
 
 def _options(document: _File, place: Place, but: Collection[str]) -> dict[str, Any]:
@@ -311,6 +330,8 @@ def _options(document: _File, place: Place, but: Collection[str]) -> dict[str, A
     arrays = catalogue.ARRAYS | ({"at"} if "envs" in table else set())
     if "theta" not in table and "file" not in table:  # a generator's are counts
         arrays -= {"arms", "items"}
+    if "outcomes" in table and "initial_state" in table:
+        arrays |= {"actions"}
 
     def read(name: str, value: Any) -> Any:
         if isinstance(value, dict) and list(value) == ["each"] and isinstance(value["each"], list):

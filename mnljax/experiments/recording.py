@@ -57,11 +57,18 @@ class Sums:
     def __init__(self, ends: np.ndarray, runs: int) -> None:
         self.ends, self.runs, self.done = ends, runs, 0
         self.tables: dict[str, np.ndarray] = {}  # [spans, runs]
+        self.seconds = np.zeros(len(ends))  # one run's share of the time spent on each span
 
     @property
     def reached(self) -> np.ndarray:
         """The ends of the spans that have begun. The last may be cut short."""
         return np.append(self.ends[self.ends < self.done], self.done)
+
+    def spend(self, seconds: float | np.ndarray, ends: np.ndarray) -> None:
+        """Before `fill`: the time up to each of these `ends`, or in all, to be shared evenly."""
+        lengths = np.diff(ends, prepend=self.done)
+        shares = seconds if np.ndim(seconds) else seconds * lengths / lengths.sum()
+        np.add.at(self.seconds, np.searchsorted(self.ends, ends), shares)
 
     def fill(self, sums: Mapping[str, np.ndarray], ends: np.ndarray) -> None:
         """From the sums over some spans up to these `ends`, or over the parts of those spans."""

@@ -33,6 +33,7 @@ class Tables:
         self.request, self._filling = request, threading.Lock()
         self.widths = np.zeros(request.shape, np.int32)
         self.played = np.zeros(request.shape, np.int64)
+        self.seconds = np.zeros(request.shape)
         self.failed = np.zeros(request.shape, bool)
         self.cumulative = np.empty((*request.shape, len(request.ends)))
         # A diagnostic stays NaN for an agent that does not have it.
@@ -49,6 +50,7 @@ class Tables:
         cumulative, means = curves(sums.ends, sums.tables)
         with self._filling:
             self.widths[tile.runs], self.played[tile.runs] = tile.form.width, sums.done
+            self.seconds[tile.runs] = sums.seconds.sum()
             self.failed[tile.runs] = np.isinf(cumulative[:, -1])
             self.cumulative[tile.runs] = cumulative
             for name, table in means.items():
@@ -60,11 +62,12 @@ class Tables:
         """Label the tables, and record what produced them. What no run has reached is NaN."""
         import xarray as xr
 
-        request, whole = self.request, self.finished.all()
+        request, whole, played = self.request, self.finished.all(), self.played.sum(axis=2)
         variables: dict[str, Any] = {
             "cumulative_regret": ((*RUNS, "episode"), self.cumulative),
             "failed": (RUNS, self.failed),
             "batch_size": (RUNS, self.widths),
+            "seconds": (RUNS[:2], self.seconds.sum(axis=2) / np.where(played, played, np.nan)),
             **request.facts,
         }
         if not whole:

@@ -1,7 +1,6 @@
 """A tile: runs of one kind of agent that advance together, along the last axis of every array."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from itertools import starmap
@@ -102,17 +101,23 @@ def chunks(
 ) -> Iterator[tuple[Any, int]]:
     """Play a tile to the end. Each chunk goes into `sums`, and yields its state and its length.
 
-    If `ahead`, the device has the next chunk to play while the host deals with this one.
+    If `ahead`, the device has the next chunk to play while the host deals with this one. Only the
+    time from a chunk's start to its end is counted, since summing it may have to compile.
     """
-    thinned, begun = Thinning(sums, width), deque[Any]()
-    count, episodes, clock = 1, int(sums.ends[-1]), time.perf_counter()
+    thinned, episodes = Thinning(sums, width), int(sums.ends[-1])
+
+    def begun(state: Any, count: int) -> tuple[float, int, Any]:
+        length = min(count, episodes - thinned.done)
+        return time.perf_counter(), length, play_more(state, thinned.done, length)
+
+    playing, count = None, 1
     while sums.done < episodes:
-        while thinned.done < episodes and len(begun) <= ahead:
-            length = min(count, episodes - thinned.done)
-            state, record = play_more(state, thinned.done, length)
-            begun.append((state, length, *thinned(record, length)))
-        reached, length, rows, ends = begun.popleft()
-        sums.fill({name: np.asarray(x)[: len(ends)] for name, x in rows.items()}, ends)
-        took, clock = time.perf_counter() - clock, time.perf_counter()
+        clock, length, played = playing or begun(state, count)
+        state, record = jax.block_until_ready(played)
+        took = time.perf_counter() - clock
         count = int(np.clip(CHUNK_SECONDS * length / max(took, 1e-9), 1, MOST_CHUNK_EPISODES))
-        yield reached, length
+        rows, ends = thinned(record, length)
+        playing = begun(state, count) if ahead and thinned.done < episodes else None
+        sums.spend(took / width, ends)
+        sums.fill({name: np.asarray(x)[: len(ends)] for name, x in rows.items()}, ends)
+        yield state, length

@@ -5,6 +5,7 @@ from mnljax.models.bandit import BanditModel
 from mnljax.models.factored import FactoredModel
 from mnljax.models.finite import FiniteModel
 from mnljax.models.kinds import Model
+from mnljax.models.labels import Labels
 from mnljax.models.linear_gaussian import LinearGaussianModel
 from mnljax.models.logit import LogitModel
 from mnljax.models.logs import logged
@@ -15,6 +16,7 @@ __all__ = [
     "BanditModel",
     "FactoredModel",
     "FiniteModel",
+    "Labels",
     "LinearGaussianModel",
     "LogitModel",
     "Model",

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mnljax.models.labels import NO_LABELS, Labels, labels_of
 from mnljax.validation import ROUNDING
 
 LOGGED_PRECISION = 0.01  # of a reward, as a share of the rewards' span
+LABELLED = {"states": "states", "actions": "actions", "next_states": "states"}
+_RESULTS = {"outcomes": "outcome", "next_states": "next state"}
 
 
 class Rows(NamedTuple):
@@ -28,6 +31,12 @@ class Log(NamedTuple):
     rows: Rows
     shape: tuple[int, ...]  # as given: [n] rows, or [K, L] episodes
     kept: slice | np.ndarray  # which of those these are
+    labels: Labels = NO_LABELS
+
+    def shown(self, name: str, row: int) -> str:
+        """An entry of a column of indices, as the user calls it."""
+        index = getattr(self.rows, name)[row]
+        return self.labels.shown(LABELLED[name], index) if name in LABELLED else str(index)
 
     def require(self, valid: np.ndarray, problem: Callable[[int], str]) -> None:
         """Raise for the first row that is not valid."""
@@ -39,12 +48,11 @@ class Log(NamedTuple):
 
     def require_possible(self, valid: np.ndarray) -> None:
         def impossible(i: int) -> str:
-            rows = self.rows
-            told = ("outcome", rows.outcomes), ("next state", rows.next_states)
-            result = " with ".join(f"{name} {x[i]}" for name, x in told if x is not None)
+            told = (x for x in _RESULTS if getattr(self.rows, x) is not None)
+            result = " with ".join(f"{_RESULTS[x]} {self.shown(x, i)}" for x in told)
             return (
-                f"the model calls {result} impossible after action {rows.actions[i]} in state "
-                f"{rows.states[i]}; correct the row, or give the model that outcome"
+                f"the model calls {result} impossible after action {self.shown('actions', i)} in "
+                f"state {self.shown('states', i)}; correct the row, or give the model that outcome"
             )
 
         self.require(valid, impossible)
@@ -119,7 +127,7 @@ def read_log(model: Any, columns: Rows, kept: Any = None) -> Log:
     chosen = slice(None) if kept is None else np.flatnonzero(kept)
 
     rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(shape) :])[chosen], columns)
-    log = Log(rows, shape, chosen)
+    log = Log(rows, shape, chosen, labels_of(model))
     for name, column in rows._asdict().items():
         if column is not None:
             message = f"{name} is missing or no finite number; drop it, fill it or number its label"

@@ -70,7 +70,7 @@ class FiniteModel(LogitModel):
             fitting.sum(axis=0) == 1,
             lambda i: (
                 f"outcomes {np.flatnonzero(fitting[:, i]).tolist()} all lead to state "
-                f"{rows.next_states[i]}; pass outcomes, or rewards that tell them apart"
+                f"{log.shown('next_states', i)}; pass outcomes, or rewards that tell them apart"
             ),
         )
         outcomes = fitting.argmax(axis=0).astype(np.int32)

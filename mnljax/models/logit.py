@@ -15,6 +15,7 @@ from mnljax.backend.axes import positions, take
 from mnljax.backend.loops import scan_tables
 from mnljax.models.columns import Log, Rows
 from mnljax.models.criterion import FiniteCriterion
+from mnljax.models.labels import NO_LABELS, Labels
 from mnljax.models.payoffs import Payoffs
 from mnljax.models.trajectory import Trajectory
 from mnljax.models.transitions import LogitStep, Transitions, cell
@@ -32,6 +33,7 @@ class LogitModel(Transitions):
     changes: tuple[str, ...] = struct.field(pytree_node=False, default=(), kw_only=True)
     # False where the truth may lie outside the ball, at the edge of the model.
     bounded: bool = struct.field(pytree_node=False, default=True, kw_only=True)
+    labels: Labels = struct.field(pytree_node=False, default=NO_LABELS, kw_only=True)
 
     kind: ClassVar[str]
     step_shapes: ClassVar[dict[str, tuple[int, ...]]] = {}  # states and actions are indices
@@ -163,10 +165,17 @@ class LogitModel(Transitions):
         rows = log.rows
         at = partial(cell, stages=rows.stages, pairs=rows.states * self.actions + rows.actions)
         log.require(
+            ~np.isin(rows.states, self.labels.unexplored),
+            lambda i: (
+                f"the model never acts in state {log.shown('states', i)}; raise its horizon, or "
+                "let its initial_state include that state"
+            ),
+        )
+        log.require(
             at(own.payoffs.own) > -np.inf,
             lambda i: (
-                f"the model forbids action {rows.actions[i]} in state {rows.states[i]}; "
-                "correct the row, or make that action available"
+                f"the model forbids action {log.shown('actions', i)} in state "
+                f"{log.shown('states', i)}; correct the row, or make that action available"
             ),
         )
         rows = own.with_outcomes(log)

@@ -8,8 +8,9 @@ import numpy as np
 
 from mnljax import validation
 from mnljax.models.bandit import BanditModel
-from mnljax.models.columns import Rows, numbers, read_log
+from mnljax.models.columns import LABELLED, Rows, numbers, read_log
 from mnljax.models.kinds import Model, continues, require_model
+from mnljax.models.labels import labels_of
 from mnljax.models.rounds import checked_rounds
 from mnljax.models.trajectory import Trajectory
 
@@ -34,6 +35,7 @@ def logged(
     may have one more step in place of `next_states`. A linear system's states and actions have a
     last axis of coordinates. Bad values are refused with their row, counted from 0.
 
+    If the model has labels, states and actions are given by them.
     With no resets, a path of any length is such an episode.
     For a bandit, `states` is None or each round's [n, N, d] items (docs/bandits.md).
 
@@ -55,6 +57,7 @@ def logged(
             else jax.tree.map(lambda x: x[order], rounds)
         )
     columns = Rows(stages, states, actions, outcomes, next_states, rewards)
+    columns = Rows(**_numbered(model, columns._asdict()))
     columns = _as_rows(columns) if continues(model) else columns
     with jax.ensure_compile_time_eval():
         log = read_log(model, columns)
@@ -63,6 +66,11 @@ def logged(
         order = np.random.default_rng(0).permutation(len(rows.stages))
         rows = Rows(*(column[order] for column in rows))
     return _episodes(model, rows)
+
+
+def _numbered(model: Model, columns: dict[str, Any]) -> dict[str, Any]:
+    own = {name: kind for name, kind in LABELLED.items() if name in columns}
+    return columns | {x: labels_of(model).numbered(kind, x, columns[x]) for x, kind in own.items()}
 
 
 def _as_rows(given: Rows) -> Rows:
@@ -92,7 +100,12 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
             raise ValueError("this model's rewards must be learnt; give the trajectory its rewards")
         return episodes
     names = [field.name for field in dataclasses.fields(episodes) if field.repr]
-    given = {name: numbers(name, getattr(episodes, name)) for name in names}
+    given = {name: getattr(episodes, name) for name in names}
+    # Arrays of integers are what `logged` gives, and so are indices.
+    listed = {
+        k: x for k, x in given.items() if not (isinstance(x, np.ndarray) and x.dtype.kind == "i")
+    }
+    given = {name: numbers(name, x) for name, x in (given | _numbered(model, listed)).items()}
     if one != (given["actions"].ndim == 1 + bool(model.step_shapes)):
         wanted = "one episode; for a batch, use replay" if one else "a batch of episodes"
         raise ValueError(f"actions has shape {given['actions'].shape}; pass {wanted}")

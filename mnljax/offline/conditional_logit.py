@@ -7,10 +7,18 @@ import numpy as np
 
 from mnljax.offline.maximising import Choices, maximum
 from mnljax.offline.separation import separated
-from mnljax.offline.span import normalised, span_of
+from mnljax.offline.span import norms, span_of
 
 # A ridge that stops a separating direction once the outcomes it rules out are about this likely.
 _NEGLIGIBLE = 1e-9
+
+
+class Cells(NamedTuple):
+    """n choices among U outcomes."""
+
+    features: np.ndarray  # [n, U, b]
+    offsets: np.ndarray  # [n, U], −∞ for a masked outcome
+    counts: np.ndarray  # [n, U]
 
 
 class Blocks(NamedTuple):
@@ -23,14 +31,14 @@ class Blocks(NamedTuple):
     converged: np.ndarray  # [G]
 
 
-def fit_blocks(cells: Choices, block: np.ndarray, axes: np.ndarray, ridge: float) -> Blocks:
-    """Fit a list of choices, whose arrays have no axis of problems: each names its `block`.
+def fit_blocks(cells: Cells, block: np.ndarray, axes: np.ndarray, ridge: float) -> Blocks:
+    """Fit choices, each of which names its `block`.
 
     The user's θ is [G, b, b] `axes` times the θ that goes with these features.
     """
     groups, fits = zip(
         *(
-            (own, _fit(choices, axes[own], ridge))
+            (own, fit_problems(choices, axes[own], ridge))
             for own, choices in _batches(cells, block, len(axes))
         ),
         strict=True,
@@ -39,52 +47,57 @@ def fit_blocks(cells: Choices, block: np.ndarray, axes: np.ndarray, ridge: float
     return Blocks(*(np.concatenate(parts)[order] for parts in zip(*fits, strict=True)))
 
 
-def _batches(
-    cells: Choices, block: np.ndarray, blocks: int
-) -> Iterator[tuple[np.ndarray, Choices]]:
+def _batches(cells: Cells, block: np.ndarray, blocks: int) -> Iterator[tuple[np.ndarray, Choices]]:
     """Blocks with about as many choices, padded to the same number with an empty choice."""
-    empty = Choices(*(np.zeros((1, *x.shape[1:])) for x in cells))
     order = np.argsort(block, kind="stable")
-    cells = Choices(*(np.concatenate([x[order], y]) for x, y in zip(cells, empty, strict=True)))
+    tables = [np.concatenate([x[order], np.zeros((1, *x.shape[1:]))]) for x in cells]
     sizes = np.bincount(block, minlength=blocks)
     starts, classes = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
     for own in (np.flatnonzero(classes == x) for x in np.unique(classes)):
         places = np.arange(sizes[own].max(initial=1))
-        yield own, cells.only(np.where(places < sizes[own, None], starts[own, None] + places, -1))
+        chosen = np.where(places < sizes[own, None], starts[own, None] + places, -1)
+        features, offsets, counts = (x[chosen].reshape(len(own), -1, *x.shape[2:]) for x in tables)
+        yield own, Choices(features, offsets, counts, np.full(len(places), cells.counts.shape[1]))
 
 
-def _fit(choices: Choices, axes: np.ndarray, ridge: float) -> Blocks:
+def fit_problems(choices: Choices, axes: np.ndarray, ridge: float) -> Blocks:
     """Drop the outcomes that separation rules out, and fit the directions that the rest can see."""
     choices, rows = _against_the_commonest(choices)
-    ruled_out = np.zeros(rows.shape[:2], bool)
-    if not ridge:
-        ruled_out = separated(rows, (choices.counts > 0).reshape(ruled_out.shape))
-    span = span_of(rows * ~ruled_out[..., None])
-    ruled_out = ruled_out.reshape(choices.counts.shape)
-    offsets = np.where(ruled_out, -np.inf, choices.offsets)
-    rest = Choices(choices.times(span.directions * span.seen), offsets, choices.counts)
+    ruled_out = np.zeros(rows.shape[:2], bool) if ridge else separated(rows, choices.counts > 0)
+    rows[ruled_out] = 0
+    span = span_of(rows)
+    rest = choices._replace(
+        features=np.matmul(choices.features, span.directions * span.seen, out=rows),
+        offsets=np.where(ruled_out, -np.inf, choices.offsets),
+    )
     to_user, unit = axes @ span.directions, np.eye(axes.shape[-1])
-    theta, spread, converged = maximum(rest, ridge**0.5 * to_user if ridge else unit * ~span.seen)
+    theta, spread, *verdict = maximum(rest, ridge**0.5 * to_user if ridge else unit * ~span.seen)
     estimate, undetermined = (to_user @ theta)[..., 0], span.undetermined(axes) & (not ridge)
 
     # So that θ still predicts well, go far along the separating directions, which move no others.
-    if len(some := np.flatnonzero(ruled_out.any(axis=(1, 2)))):
-        logits = choices.offsets + choices.times(span.directions @ theta)[..., 0]
-        features = choices.times(span.directions * ~span.seen) * ruled_out[..., None]
+    if len(some := np.flatnonzero(ruled_out.any(axis=1))):
+        further = choices._replace(
+            features=choices.features @ (span.directions * ~span.seen) * ruled_out[..., None],
+            offsets=choices.offsets + (choices.features @ (span.directions @ theta))[..., 0],
+        )
         penalty = np.tile(_NEGLIGIBLE**0.5 * unit, (len(some), 1, 1))
-        far = maximum(Choices(features, logits, choices.counts).only(some), penalty).theta
+        far = maximum(further.only(some), penalty).theta
         estimate[some] += (to_user[some] @ far)[..., 0] * undetermined[some]
     spread = to_user @ spread
-    return Blocks(estimate, spread @ spread.mT, undetermined, rest.log_likelihood(theta), converged)
+    return Blocks(estimate, spread @ spread.mT, undetermined, *verdict)
 
 
 def _against_the_commonest(choices: Choices) -> tuple[Choices, np.ndarray]:
-    """With features less those of each choice's commonest outcome, and [G, n·U, b] rows of them.
+    """With features less those of each choice's commonest outcome, and [G, rows, b] rows of them.
 
     A row favours that outcome, and is scaled by the size of the features that it was rounded with.
     """
-    commonest = choices.counts.argmax(axis=-1)[..., None, None]
-    reference = np.take_along_axis(choices.features, commonest, axis=2)
-    features = (choices.features - reference) * (choices.offsets > -np.inf)[..., None]
-    rows = normalised(-features, abs(choices.features) + abs(reference))
-    return choices._replace(features=features), rows.reshape(len(rows), -1, rows.shape[-1])
+    counts, places = choices.counts, np.arange(choices.counts.shape[1])
+    leading = np.where(counts == choices.within(np.maximum, counts), places, len(places))
+    commonest = np.minimum.reduceat(leading, choices.starts, axis=1)
+    reference = choices.features[np.arange(len(counts))[:, None], commonest]
+    features = choices.for_rows(reference)
+    np.subtract(choices.features, features, out=features)
+    features[choices.offsets == -np.inf] = 0
+    sizes = norms(choices.features) + choices.for_rows(norms(reference))
+    return choices._replace(features=features), features / -np.where(sizes > 0, sizes, 1)[..., None]

@@ -13,9 +13,9 @@ def least_squares(
 ) -> Blocks:
     """W, row by row as one block, from [K, n] inputs and [K, m] outputs. Σ = root·rootᵀ."""
     size = inputs.shape[1]
-    columns = np.linalg.norm(normalised(inputs, inputs), axis=0)
+    columns = np.linalg.norm(normalised(inputs), axis=0)
     axes = np.diag(1 / np.where(columns > 0, columns, 1))
-    rows = normalised(inputs @ axes, inputs @ axes)
+    rows = normalised(inputs @ axes)
     # Feedback computed in float32 is collinear with the states only to that precision.
     single = np.array_equal(inputs, inputs.astype(np.float32))
     span = span_of(rows[None], RESOLUTION if single else _FLOAT64_RESOLUTION)

@@ -15,33 +15,55 @@ _LEAST_ROOT = 1e-12
 
 
 class Choices(NamedTuple):
-    """G problems, each of n choices among U outcomes, with a θ of b coordinates."""
+    """G problems, each with a row for every outcome of its n choices, and a θ of b coordinates."""
 
-    features: np.ndarray  # [G, n, U, b]
-    offsets: np.ndarray  # [G, n, U], −∞ for a masked outcome
-    counts: np.ndarray  # [G, n, U]
+    features: np.ndarray  # [G, rows, b]
+    offsets: np.ndarray  # [G, rows], −∞ for a masked outcome
+    counts: np.ndarray  # [G, rows]
+    sizes: np.ndarray  # [n], how many rows each choice has, in every problem
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.sizes.cumsum() - self.sizes
 
     def only(self, problems: np.ndarray) -> Choices:
-        return Choices(*(x[problems] for x in self))
+        if len(problems) == len(self.counts):
+            return self
+        return Choices(
+            self.features[problems], self.offsets[problems], self.counts[problems], self.sizes
+        )
 
-    def times(self, matrices: np.ndarray) -> np.ndarray:
-        """[G, n, U, k], the features times [G, b, k] matrices."""
-        return (_rows(self.features) @ matrices).reshape(*self.offsets.shape, -1)
+    def within(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """[G, rows] values, each replaced by those of its choice combined."""
+        return self.for_rows(combine.reduceat(values, self.starts, axis=1))
+
+    def for_rows(self, by_choice: np.ndarray) -> np.ndarray:
+        return by_choice.repeat(self.sizes, axis=1)
+
+    def means(self, p: np.ndarray) -> np.ndarray:
+        """[G, n, b], each choice's features under these probabilities."""
+        from scipy import sparse
+
+        problems, _, size = self.features.shape
+        starts = np.append(0, np.tile(self.sizes, problems).cumsum())
+        weights = sparse.csr_array((p.ravel(), np.arange(p.size), starts))
+        return (weights @ self.features.reshape(-1, size)).reshape(problems, -1, size)
 
     def log_probabilities(self, theta: np.ndarray) -> np.ndarray:
         """Under a [G, b, 1] θ."""
-        logits = self.offsets + self.times(theta)[..., 0]
-        logits -= logits.max(axis=-1, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(axis=-1, keepdims=True))
+        logits = self.offsets + (self.features @ theta)[..., 0]
+        logits -= self.within(np.maximum, logits)
+        logits -= self.for_rows(np.log(np.add.reduceat(np.exp(logits), self.starts, axis=1)))
+        return logits
 
-    def log_likelihood(self, theta: np.ndarray) -> np.ndarray:
-        log_p = np.where(self.counts > 0, self.log_probabilities(theta), 0)
-        return (self.counts * log_p).sum(axis=(1, 2))
+    def log_likelihood(self, log_p: np.ndarray) -> np.ndarray:
+        return np.vecdot(self.counts, np.where(self.counts > 0, log_p, 0))
 
 
 class Maximum(NamedTuple):
     theta: np.ndarray  # [G, b, 1]
     spread: np.ndarray  # [G, b, b], the S with SSᵀ the inverse of the information
+    log_likelihood: np.ndarray  # [G]
     converged: np.ndarray  # [G]
 
 
@@ -49,48 +71,57 @@ def maximum(choices: Choices, penalty: np.ndarray) -> Maximum:
     """Of the log-likelihood less ½‖penalty·θ‖², which must have one. Penalties are [G, b, b]."""
     theta, spread = np.zeros((*penalty.shape[:2], 1)), np.zeros(penalty.shape)
     converged, todo = np.zeros(len(theta), bool), np.arange(len(theta))
+    log_p, times = choices.log_probabilities(theta), choices.within(np.add, choices.counts)
     for _ in range(MOST_STEPS):
-        own = choices.only(todo), penalty[todo], theta[todo]
-        slope, spread[todo] = _slope_and_spread(*own)
+        own = choices.only(todo), penalty[todo], theta[todo], log_p[todo]
+        slope, spread[todo] = _slope_and_spread(*own, times[todo])
         white = spread[todo].mT @ slope
         step, decrement = spread[todo] @ white, (white**2).sum(axis=(1, 2))
-        lengths = _lengths(*own, step, decrement)
+        lengths, log_p[todo] = _lengths(*own, step, decrement)
         theta[todo] += lengths[:, None, None] * step
         converged[todo] = decrement <= _TOLERANCE
         if not len(todo := todo[~converged[todo] & (lengths > 0)]):
             break
-    return Maximum(theta, spread, converged)
+    return Maximum(theta, spread, choices.log_likelihood(log_p), converged)
 
 
-def _rows(features: np.ndarray) -> np.ndarray:
-    return features.reshape(len(features), -1, features.shape[-1])
-
-
-def _slope_and_spread(choices: Choices, penalty: np.ndarray, theta: np.ndarray) -> tuple[Any, Any]:
-    p = np.exp(choices.log_probabilities(theta))
-    centred = choices.features - p[:, :, None] @ choices.features
-    slope = _rows(centred).mT @ _rows(choices.counts[..., None]) - penalty.mT @ (penalty @ theta)
-    weights = np.sqrt(choices.counts.sum(axis=-1, keepdims=True) * p)[..., None]
-    floor = _LEAST_ROOT * np.eye(theta.shape[1])
-    return slope, np.linalg.inv(triangle(_rows(weights * centred), penalty, floor))
+def _slope_and_spread(
+    choices: Choices, penalty: np.ndarray, theta: np.ndarray, log_p: np.ndarray, times: np.ndarray
+) -> tuple[Any, Any]:
+    """`times` is how often each row's choice was made."""
+    p = np.exp(log_p)
+    rows = choices.for_rows(choices.means(p))
+    np.subtract(choices.features, rows, out=rows)
+    slope = (choices.counts[:, None] @ rows).mT - penalty.mT @ (penalty @ theta)
+    rows *= np.sqrt(times * p)[..., None]
+    return slope, np.linalg.inv(triangle(rows, penalty, _LEAST_ROOT * np.eye(theta.shape[1])))
 
 
 def _lengths(
-    choices: Choices, penalty: np.ndarray, theta: np.ndarray, step: np.ndarray, promised: np.ndarray
-) -> np.ndarray:
-    """[G], the first of 1, ½, ¼, ... that gains a fair share of what was `promised`, or else 0."""
+    choices: Choices,
+    penalty: np.ndarray,
+    theta: np.ndarray,
+    log_p: np.ndarray,
+    step: np.ndarray,
+    promised: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """[G], the first of 1, ½, ¼, ... that gains a fair share of what was `promised`, or else 0.
 
-    def objective(problems: np.ndarray, length: float) -> np.ndarray:
-        point = theta[problems] + length * step[problems]
-        cost = ((penalty[problems] @ point) ** 2).sum(axis=(1, 2)) / 2
-        return choices.only(problems).log_likelihood(point) - cost
+    `log_p` is moved there too.
+    """
+
+    def cost(problems: np.ndarray, point: np.ndarray) -> np.ndarray:
+        return ((penalty[problems] @ point) ** 2).sum(axis=(1, 2)) / 2
 
     lengths, todo = np.zeros(len(theta)), np.arange(len(theta))
-    before = objective(todo, 0)
-    before -= 1e-12 * (abs(before) + choices.counts.sum(axis=(1, 2)))  # what rounding may hide
+    before = choices.log_likelihood(log_p) - cost(todo, theta)
+    before -= 1e-12 * (abs(before) + choices.counts.sum(axis=1))  # what rounding may hide
     for length in 0.5 ** np.arange(_MOST_HALVINGS):
-        gained = objective(todo, length) >= before[todo] + 1e-4 * length * promised[todo]
-        lengths[todo[gained]] = length
+        own, point = choices.only(todo), theta[todo] + length * step[todo]
+        tried = own.log_probabilities(point)
+        after = own.log_likelihood(tried) - cost(todo, point)
+        gained = after >= before[todo] + 1e-4 * length * promised[todo]
+        lengths[todo[gained]], log_p[todo[gained]] = length, tried[gained]
         if not len(todo := todo[~gained]):
             break
-    return lengths
+    return lengths, log_p

@@ -7,7 +7,6 @@ from jax import Array
 
 from mnljax.agents.base import Agent, as_agent, checked_for
 from mnljax.agents.states import after_replay
-from mnljax.agents.wrappers import Wrapper
 from mnljax.backend.loops import lean_scan
 from mnljax.kernels.rows import with_room
 from mnljax.models import BanditModel, FiniteModel, Model, Trajectory
@@ -29,13 +28,13 @@ def replay(agent: Agent, model: Model, episodes: Trajectory, *, state: Any = Non
     model is finite and the agent estimates θ.
     """
     agent = as_agent("agent", agent)
-    episodes = _checked(agent, model, episodes)
+    episodes = checked_log(agent, model, episodes)
     if state is not None:
         state = with_room(agent.checked_state(model, state), len(episodes.actions))
     return _replay(agent, model, episodes, state)
 
 
-def _checked(agent: Agent, model: Model, episodes: Trajectory) -> Trajectory:
+def checked_log(agent: Agent, model: Model, episodes: Trajectory) -> Trajectory:
     require_model(model)
     agent.check(model)
     return checked_for(agent, model, episodes)
@@ -56,27 +55,3 @@ def _replay(agent: Agent, model: Model, episodes: Trajectory, state: Any) -> Rep
     )
     state, losses = lean_scan(step, first, episodes)
     return Replay(agent.left(model, after_replay(agent.settled(model, state), first)), losses)
-
-
-class WarmStarted(Wrapper):
-    """An agent whose first state is the one after some logged episodes."""
-
-    episodes: Trajectory
-
-    def __repr__(self) -> str:
-        return f"WarmStarted({self.agent!r}, {len(self.episodes.actions)} episodes)"
-
-    def check(self, model: Model) -> None:
-        _checked(self.agent, model, self.episodes)
-
-    def init(self, model: Model) -> Any:
-        return replay(self.agent, model, self.episodes).state
-
-    def constants(self, model: Model, episode: Any = 1) -> dict[str, Array]:
-        return self.agent.constants(model, episode + len(self.episodes.actions))
-
-
-def warm_start(agent: Agent, model: Model, episodes: Trajectory) -> Agent:
-    """The agent as it is after these episodes, for `run`, `sweep` or your own loop."""
-    agent = as_agent("agent", agent)
-    return WarmStarted(agent, _checked(agent, model, episodes))

@@ -7,7 +7,7 @@ happened are `tied`, and need a margin of 0. Every array has a first axis of ind
 
 import numpy as np
 
-from mnljax.offline.span import RESOLUTION, span_of, triangle
+from mnljax.offline.span import RESOLUTION, norms, span_of, triangle
 
 _TIED_WEIGHT = 1e4  # holds ties at a margin of 0 in least squares
 # The programme's box is this wide, so that the solver's tolerance is far below the features'.
@@ -19,8 +19,11 @@ def separated(rows: np.ndarray, tied: np.ndarray) -> np.ndarray:
     """[G, n], the rows that some such direction gives a positive margin. Rows are [G, n, b]."""
     found, todo = np.zeros(tied.shape, bool), np.arange(len(rows))
     # A long enough step along one direction outweighs the next, so rows once found can be dropped.
-    while len(todo := todo[(rows[todo].any(axis=-1) & ~(tied | found)[todo]).any(axis=1)]):
-        margins = _margins(rows[todo] * ~found[todo, :, None], tied[todo])
+    rivals = (norms(rows) > 0) & ~tied
+    while len(todo := todo[(rivals & ~found)[todo].any(axis=1)]):
+        left = rows[todo]
+        left[found[todo]] = 0
+        margins = _margins(left, tied[todo])
         # Far smaller margins may be the tolerance's doing, and wait for a round of their own.
         clear = margins > np.maximum(margins.max(axis=1, keepdims=True) / 100, 8 * RESOLUTION)
         found[todo] |= clear
@@ -37,7 +40,7 @@ def _margins(rows: np.ndarray, tied: np.ndarray) -> np.ndarray:
     rows = rows @ (span.directions * span.seen)
     weighted = rows * np.where(tied, _TIED_WEIGHT, 1)[..., None]
     root = triangle(weighted, np.eye(rows.shape[-1]) * ~span.seen)
-    gain = (rows * ~tied[..., None]).sum(axis=1)
+    gain = (1.0 * ~tied[:, None] @ rows)[:, 0]
     fitted = np.linalg.solve(root.mT, gain[..., None])
     # The fit to margins of 1 has a norm of at least 1 if any direction separates.
     possible = np.linalg.norm(fitted, axis=(1, 2)) > 0.01
@@ -45,7 +48,10 @@ def _margins(rows: np.ndarray, tied: np.ndarray) -> np.ndarray:
     direction /= np.where(possible, abs(direction).max(axis=(1, 2)), 1)[:, None, None]
     open_ = (_violations(rows, tied, direction) > RESOLUTION).any(axis=1)
     if open_.any():
-        direction[open_] = _furthest(rows[open_], tied[open_], gain[open_], direction[open_])
+        some = slice(None) if open_.all() else open_  # a slice makes no copy
+        direction[some] = _furthest(
+            rows[some], tied[some], gain[some], direction[some], span.seen[some, 0]
+        )
     return (rows @ direction)[..., 0] * (abs(direction).max(axis=1) > 0.5)
 
 
@@ -55,7 +61,7 @@ def _violations(rows: np.ndarray, tied: np.ndarray, direction: np.ndarray) -> np
 
 
 def _furthest(
-    rows: np.ndarray, tied: np.ndarray, gain: np.ndarray, guess: np.ndarray
+    rows: np.ndarray, tied: np.ndarray, gain: np.ndarray, guess: np.ndarray, seen: np.ndarray
 ) -> np.ndarray:
     """[G, b, 1], the point of the unit box with the most `gain` that violates no row.
 
@@ -69,23 +75,27 @@ def _furthest(
             return direction
         worst = np.argpartition(np.where(held, np.inf, -violations), most - 1)[:, :most]
         np.put_along_axis(held, worst, True, axis=1)
-        direction[todo] = _programme(rows[todo], tied[todo], gain[todo], held[todo])
+        owner, row = np.nonzero(held & todo[:, None])
+        among = todo.cumsum()[owner] - 1
+        direction[todo] = _programme(
+            rows[owner, row], tied[owner, row], among, gain[todo], seen[todo]
+        )
 
 
 def _programme(
-    rows: np.ndarray, tied: np.ndarray, gain: np.ndarray, held: np.ndarray
+    rows: np.ndarray, tied: np.ndarray, owner: np.ndarray, gain: np.ndarray, seen: np.ndarray
 ) -> np.ndarray:
-    """All the problems as one sparse programme, over the rows that are `held`."""
+    """All the problems as one sparse programme, over [m, b] rows that each name their problem."""
     from scipy import optimize, sparse
 
-    size, owner = rows.shape[-1], np.nonzero(held)[0]
+    size = rows.shape[-1]
     columns = (size * owner[:, None] + np.arange(size)).ravel()
     starts = size * np.arange(len(owner) + 1)
-    matrix = sparse.csr_array((rows[held].ravel(), columns, starts), (len(owner), gain.size))
-    slack, box = RESOLUTION * _BOX, _BOX * np.any(rows, axis=1).ravel()
+    matrix = sparse.csr_array((rows.ravel(), columns, starts), (len(owner), gain.size))
+    slack, box = RESOLUTION * _BOX, _BOX * seen.ravel()
     result = optimize.milp(
         -gain.ravel(),
-        constraints=optimize.LinearConstraint(matrix, -slack, np.where(tied[held], slack, np.inf)),
+        constraints=optimize.LinearConstraint(matrix, -slack, np.where(tied, slack, np.inf)),
         bounds=optimize.Bounds(-box, box),
     )
     if not result.success:

@@ -9,6 +9,8 @@ import numpy as np
 
 # The relative error of stored features. What differs by less counts as equal.
 RESOLUTION = 2 * float(np.finfo(np.float32).eps)
+# Of so many rows, a Gram matrix is far faster than QR. Up to this condition number it is as good.
+_MANY_ROWS, _BENIGN = 10_000, 1e6
 
 
 class Span(NamedTuple):
@@ -35,17 +37,26 @@ def span_of(rows: np.ndarray, resolution: float = RESOLUTION) -> Span:
     """Of [G, n, b] rows, each scaled so that its error is at most `resolution`."""
     size = rows.shape[-1]
     _, values, directions = np.linalg.svd(triangle(rows, np.zeros((size, size))))
-    strengths = values / np.sqrt(np.maximum(rows.any(axis=-1).sum(axis=1, keepdims=True), 1))
+    strengths = values / np.sqrt(np.maximum((norms(rows) > 0).sum(axis=1, keepdims=True), 1))
     return Span(directions.mT, np.where(strengths > resolution, strengths, 0), resolution)
 
 
 def triangle(rows: np.ndarray, *more: np.ndarray) -> np.ndarray:
-    """The [G, b, b] R with RᵀR = Σ row·rowᵀ, found without squaring the condition number."""
+    """The [G, b, b] R with RᵀR = Σ row·rowᵀ, found without losing digits to the square."""
+    if rows.shape[1] > _MANY_ROWS:
+        gram = rows.mT @ rows
+        lengths = np.sqrt(np.diagonal(gram, 0, 1, 2))[:, None]
+        if lengths.all() and (np.linalg.cond(gram / lengths / lengths.mT) < _BENIGN).all():
+            rows = np.linalg.cholesky(gram, upper=True)
     rest = (np.broadcast_to(x, (len(rows), *x.shape[-2:])) for x in more)
     return np.asarray(np.linalg.qr(np.concatenate([rows, *rest], axis=1), mode="r"))
 
 
-def normalised(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each row over the norm of its `sizes`, so that one huge row does not hide the others."""
-    norms = np.linalg.norm(sizes, axis=-1, keepdims=True)
-    return rows / np.where(norms > 0, norms, 1)
+def norms(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...b,...b", rows, rows))
+
+
+def normalised(rows: np.ndarray) -> np.ndarray:
+    """Each row over its norm, so that one huge row does not hide the others."""
+    sizes = np.linalg.norm(rows, axis=-1, keepdims=True)
+    return rows / np.where(sizes > 0, sizes, 1)

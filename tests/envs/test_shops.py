@@ -2,6 +2,7 @@ from functools import cache
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -56,3 +57,63 @@ def test_random_shops_can_be_drawn_under_vmap():
 def test_bad_shops_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         mj.envs.from_assortment(**SHOP | change)
+
+
+def by_hand(attributes, prices, thetas, shares, stock, horizon):
+    """A shop with two places on its shelf, through `from_function`."""
+
+    def outcomes(state, shelf):
+        kind, left = state
+        sales = [(left, 0, 0)] + [
+            (
+                (*left[:i], left[i] - 1, *left[i + 1 :]),
+                attributes[kind][i] @ thetas[kind],
+                prices[i],
+            )
+            for i in shelf
+            if left[i]
+        ]
+        return [
+            mj.envs.Outcome((following, after), [utility], paid, np.log(share))
+            for after, utility, paid in sales
+            for following, share in enumerate(shares)
+        ]
+
+    starts = {(kind, stock): share for kind, share in enumerate(shares)}
+    return mj.envs.from_function(outcomes, starts, mj.envs.shelves(3, 2), [1], horizon)
+
+
+@pytest.mark.parametrize("stock", [(1, np.inf, 2), (np.inf,) * 3])
+@pytest.mark.parametrize("differ", ["theta", "attributes"])
+def test_types_and_unlimited_stock_are_the_shop_written_by_hand(stock, differ):
+    rng, prices, shares = np.random.default_rng(0), [3, 1, 5], [0.3, 0.7]
+    attributes, thetas = rng.normal(size=(2, 3, 2)), rng.normal(size=(2, 2))
+    if differ == "theta":
+        attributes[1], given = attributes[0], (attributes[0], prices, thetas)
+    else:
+        thetas[1], given = thetas[0], (attributes, prices, thetas[0])
+    env = mj.envs.from_assortment(*given, 4, inventory=stock, shelf=2, customers=shares)
+    assert env.model.states == (12 if stock[0] == 1 else 2)
+    wanted = mj.optimal_value(by_hand(attributes, prices, thetas, shares, stock, 4))
+    assert mj.optimal_value(env) == pytest.approx(float(wanted), rel=1e-5)
+
+
+def test_tables_and_dicts_are_matched_by_name():
+    goods = pd.DataFrame({"price": [2, 5], "size": [1, 3], "maker": ["x", "y"]}, ["tea", "jam"])
+    tastes = {"rich": {"size": 1, "price": -0.1}, "poor": {"price": -2, "size": 1}}
+    options = {"inventory": {"jam": 1, "tea": None}, "customers": {"poor": 0.5, "rich": 0.5}}
+    env = mj.envs.from_assortment(goods, goods["price"][::-1], tastes, 2, shelf=1, **options)
+    labels = env.model.labels
+    assert labels.features == ("poor: price", "poor: size", "rich: price", "rich: size")
+    assert env.theta.tolist() == pytest.approx([-2, 1, -0.1, 1])
+    assert labels.states == (("poor", 0), ("rich", 0), ("poor", 1), ("rich", 1))
+    last = mj.labelled(env, mj.optimal_policy(env)).query("stage == 1")
+    assert last["action"].tolist()[-2:] == [("tea",), ("jam",)]
+
+
+def test_a_shop_with_no_theta_is_a_model_that_reads_indices_and_labels():
+    model = mj.envs.from_assortment(np.eye(2), [1, 2], None, 3, inventory=1, shelf=1, bound=4)
+    logs = mj.logged(model, [3], [1], [2]), mj.logged(model, [(1, 1)], [(1,)], [(1, 0)])
+    assert [log.rewards[0, 0] for log in logs] == [2, 2]
+    many = mj.envs.from_assortment(np.ones((100, 1)), np.arange(100), [0], 2, shelf=1)
+    assert mj.optimal_value(many) == pytest.approx(99)

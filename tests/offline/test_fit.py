@@ -9,7 +9,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import mnljax as mj
 from mnljax.offline import maximising
-from mnljax.offline.conditional_logit import fit_blocks
+from mnljax.offline.conditional_logit import Cells, fit_blocks
 from tests.offline.logs import columns, played
 from tests.oracles import choices
 from tests.oracles.problem import random_problem
@@ -169,9 +169,7 @@ def test_separation_agrees_with_an_exact_programme_in_many_small_blocks():
     chosen = (features @ [1, 0, -1] + rng.gumbel(size=(len(block), 3))).argmax(1)
     axes = ortho_group.rvs(3, size=40, random_state=rng)
     stored = (features @ axes[block]).astype(np.float32).astype(float)
-    found = fit_blocks(
-        maximising.Choices(stored, 0 * stored[..., 0], np.eye(3)[chosen]), block, axes, 0
-    )
+    found = fit_blocks(Cells(stored, 0 * stored[..., 0], np.eye(3)[chosen]), block, axes, 0)
     assert set(found.undetermined.sum(axis=1)) == {0, 1, 2, 3}
     for own in range(40):
         theta, _, unseen, value = choices.fit(1.0 * features[block == own], chosen[block == own])

@@ -65,15 +65,30 @@ class AdaptiveFilter(LaplaceFilter):
         trust = jnp.where(self.adapts > 0, jnp.minimum(chance / _SURPRISING, 1), 1)
         return accumulate(iterate, seen, trust * covariance(p, seen.features))
 
+    def informed(self, state: OnlineEstimate, theta: Array, information: Array) -> OnlineEstimate:
+        """The prior widens at once, since θ would otherwise follow it away from the fit."""
+        assert state.prior is not None
+        alone = super().informed(state, theta, information)
+        ratio = self._widening(alone, inverse_cholesky(alone.iterate.hessian), 1 / _LEAST_PRECISION)
+        iterate = state.iterate._replace(hessian=state.iterate.hessian / ratio)
+        wider = state.replace(iterate=iterate, prior=state.prior / ratio)
+        return super().informed(wider, theta, information)
+
+    def _widening(self, state: OnlineEstimate, whitener: Array, most: float) -> Array:
+        """The factor by which the prior's variance should grow."""
+        theta, prior = state.theta, state.prior
+        assert prior is not None
+        size = total(block_dot(theta, matvec(prior, theta)))
+        determined = total(total(len(theta) - inner(matmul(whitener, prior), whitener, 2)))
+        ratio = jnp.minimum((_SCALE_WEIGHT + size) / (_SCALE_WEIGHT + determined), most)
+        room = diagonal(prior).max(axis=(0, 1, 2)) > _LEAST_PRECISION
+        return jnp.where((self.adapts > 0) & room & (ratio > 1), ratio, 1)
+
     def _widened(self, state: OnlineEstimate, whitener: Array) -> OnlineEstimate:
         iterate, prior = state.iterate, state.prior
         assert prior is not None
         pull = matvec(prior, iterate.theta)
-        size = total(block_dot(iterate.theta, pull))
-        determined = total(total(len(pull) - inner(matmul(whitener, prior), whitener, 2)))
-        ratio = jnp.minimum((_SCALE_WEIGHT + size) / (_SCALE_WEIGHT + determined), _MOST_WIDENING)
-        room = diagonal(prior).max(axis=(0, 1, 2)) > _LEAST_PRECISION
-        ratio = jnp.where((self.adapts > 0) & room & (ratio > 1), ratio, 1)
+        ratio = self._widening(state, whitener, _MOST_WIDENING)
         wider = prior / ratio
         hessian, lost = compensated_add(iterate.hessian, iterate.hessian_lost, wider - prior)
         theta = iterate.theta + (1 - 1 / ratio) * solve(whitener, pull)

@@ -80,6 +80,9 @@ class OnlineEstimator(Node, Estimator[FiniteModel, OnlineEstimate]):
             Iterate.at(theta, self._ridge(model) + jnp.zeros_like(theta)), jnp.int32(0)
         )
 
+    def informed(self, state: OnlineEstimate, theta: Array, information: Array) -> OnlineEstimate:
+        return state.replace(iterate=Iterate.at(theta, state.iterate.hessian + information))
+
     def log_determinants(self, model: FiniteModel, state: OnlineEstimate) -> Array:
         """As if each episode weighed more than the last, so that forgetting lets them grow."""
         sizes = super().log_determinants(model, state)

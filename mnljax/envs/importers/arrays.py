@@ -11,7 +11,7 @@ from mnljax.envs.importers.assembly import assemble
 from mnljax.envs.importers.blocks import BlockFeatures, find_blocks
 from mnljax.envs.importers.rewards import Tables, checked_rewards, in_use, with_stages
 from mnljax.envs.importers.whitening import resolution_of
-from mnljax.models import FiniteModel
+from mnljax.models import FiniteModel, Labels
 from mnljax.validation import staged
 
 
@@ -38,7 +38,7 @@ def from_arrays(
         features: [S, A, U, d], of any scale.
         successors: [S, A, U], the state that each outcome leads to. Outcomes may share one.
         rewards: [S, A], of any scale. −∞, or a masked entry, forbids the action.
-        theta: [H, d], or [d] if the stages share it; learners then pool the stages.
+        theta: [H, d], or [d] if the stages share it; learners then pool the stages. A `Fit` serves.
         horizon: H, the number of steps in an episode.
         mask: [S, A, U], true for the outcomes that exist.
         available: [S, A], false for the actions that are forbidden.
@@ -79,6 +79,24 @@ def model_from_arrays(
     theta = np.zeros(dim if validation.flag("shared", shared) else (horizon, dim))
     env = assemble(blocks, tables, theta, horizon, bound, initial_state, known=False)
     return cast(FiniteModel, env.model)
+
+
+def labelled_problem(
+    labels: Labels,
+    features: Any,
+    successors: Any,
+    rewards: Any,
+    theta: Any,
+    horizon: int,
+    bound: Any,
+    **others: Any,
+) -> Any:
+    """`from_arrays` with labels, or the model alone if `theta` is None."""
+    if theta is None:
+        model = model_from_arrays(features, successors, rewards, horizon, bound=bound, **others)
+        return model.replace(labels=labels)
+    env = from_arrays(features, successors, rewards, theta, horizon, bound=bound, **others)
+    return env.replace(model=env.model.replace(labels=labels))
 
 
 def _checked_tables(

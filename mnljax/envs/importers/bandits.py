@@ -14,9 +14,10 @@ from mnljax.envs.drifting import traced
 from mnljax.envs.importers.assembly import whitened_fields
 from mnljax.envs.importers.blocks import FLOAT64_RESOLUTION, BlockFeatures
 from mnljax.envs.importers.whitening import resolution_of
-from mnljax.envs.norms import checked_bound
+from mnljax.envs.norms import checked_bound, require_theta_or_bound
 from mnljax.models.bandit import BanditModel, checked_items, checked_prices
 from mnljax.models.basis import Basis
+from mnljax.models.labels import by_name
 from mnljax.precision import on_device
 
 MOST_ITEMS = 2**24  # float32 can count no further
@@ -56,6 +57,7 @@ def assortment_bandit(items: Any, prices: Any, theta: Any, shelf: int, bound: An
 
 
 def _bandit(name: str, items: Any, prices: Any, theta: Any, shelf: int, bound: Any) -> Any:
+    items, theta, _ = by_name(name, items, theta)
     draws = _draws(name, items, checked_items) if callable(items) else None
     first = checked_items(name, items) if draws is None else draws[0]
     count, dim = first.shape
@@ -65,8 +67,7 @@ def _bandit(name: str, items: Any, prices: Any, theta: Any, shelf: int, bound: A
         paid = _draws("prices", prices, lambda own, x: checked_prices(x, count, own))[0]
     elif prices is not None:
         paid = checked_prices(prices, count)
-    if theta is None and bound is None:
-        raise ValueError("without theta, pass bound: an S ≥ ‖θ‖ that you vouch for")
+    require_theta_or_bound(theta, bound)
     theta = None if theta is None else _checked_theta(theta, dim)
     bound = validation.number("bound", bound) if theta is None else checked_bound(bound, theta)
     sample = first if draws is None else draws.reshape(-1, dim)

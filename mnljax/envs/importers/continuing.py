@@ -37,6 +37,8 @@ def continuing(env: Any, discount: Any = None) -> Any:
     model, truth = getattr(env, "model", env), truth_of(env)
     if not isinstance(model, LogitModel) or not (env is model or isinstance(truth, FiniteEnv)):
         raise ValueError("continuing takes an environment or a model with finite states")
+    if model.labels.unexplored:
+        return continuing(_explored(env, model), discount)
     most = MOST_FACTORED_STATES if model.successors is None else MOST_STATES
     validation.count("the number of states", model.states, most=most)
     leak = None if discount is None else on_device(1 - _checked_discount(discount))
@@ -47,6 +49,19 @@ def continuing(env: Any, discount: Any = None) -> Any:
         return solved
     renumbered = _one_stage("the numbers of the outcomes", env.renumbered)
     return _converted(env, leak).replace(truth=solved, renumbered=renumbered)
+
+
+def _explored(env: Any, model: LogitModel) -> Any:
+    """With the states that `from_function` did not reach within its horizon."""
+    if model.labels.explore_all is None or model.unknown_rewards or env is not truth_of(env):
+        raise ValueError(
+            "from_function left out the states beyond its horizon, and this was made from its "
+            "result; apply continuing directly to that result, and the rest afterwards"
+        )
+    if env is model:
+        return model.labels.explore_all(None, model.bound / model.feature_scale)
+    _one_stage("θ and the transitions", env.parameter, -1)
+    return model.labels.explore_all(env.theta if model.shared else env.theta[0], env.bound)
 
 
 def _checked_discount(given: Any) -> Any:
