@@ -12,12 +12,19 @@ from mnljax.offline.span import RESOLUTION, norms, span_of, triangle
 _TIED_WEIGHT = 1e4  # holds ties at a margin of 0 in least squares
 # The programme's box is this wide, so that the solver's tolerance is far below the features'.
 _BOX = 1e3
+_SAMPLED_ROWS = 2**14
 _ROWS_PER_ROUND = 8  # for each coordinate
 
 
 def separated(rows: np.ndarray, tied: np.ndarray) -> np.ndarray:
     """[G, n], the rows that some such direction gives a positive margin. Rows are [G, n, b]."""
     found, todo = np.zeros(tied.shape, bool), np.arange(len(rows))
+    if rows.shape[1] > 4 * _SAMPLED_ROWS:
+        # More rows cannot free a direction that a few already hold on both sides.
+        some = np.random.default_rng(0).integers(rows.shape[1], size=_SAMPLED_ROWS)
+        few = rows[:, some]
+        if span_of(few).seen.all() and not separated(few, tied[:, some]).any():
+            return found
     # A long enough step along one direction outweighs the next, so rows once found can be dropped.
     rivals = (norms(rows) > 0) & ~tied
     while len(todo := todo[(rivals & ~found)[todo].any(axis=1)]):

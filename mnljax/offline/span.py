@@ -10,7 +10,7 @@ import numpy as np
 # The relative error of stored features. What differs by less counts as equal.
 RESOLUTION = 2 * float(np.finfo(np.float32).eps)
 # Of so many rows, a Gram matrix is far faster than QR. Up to this condition number it is as good.
-_MANY_ROWS, _BENIGN = 10_000, 1e6
+_MANY_ROWS, _BENIGN = 1000, 1e6
 
 
 class Span(NamedTuple):

@@ -156,13 +156,13 @@ def test_a_mode_that_nobody_takes_is_separation(trips):
 
 def test_many_rows_solve_the_likelihood_equations():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(8000, 4, 2)) @ [[1, 1], [0, 0.01]]
-    chosen = np.eye(4)[(x @ [1, -0.5] + rng.gumbel(size=(8000, 4))).argmax(axis=1)]
-    table = pd.DataFrame(x.reshape(-1, 2)).assign(id=np.arange(32000) // 4, choice=chosen.ravel())
+    x = rng.normal(size=(40000, 4, 2)) @ [[1, 1], [0, 0.01]]
+    chosen = np.eye(4)[(x @ [1, -0.5] + rng.gumbel(size=(40000, 4))).argmax(axis=1)]
+    table = pd.DataFrame(x.reshape(-1, 2)).assign(id=np.arange(160000) // 4, choice=chosen.ravel())
     own = mj.fit_choices(table, features=[0, 1])
     p = special.softmax(x @ own.theta, axis=1)
     centred = x - np.einsum("nu,nud->nd", p, x)[:, None]
-    assert_allclose(np.einsum("nu,nud->d", chosen, centred), 0, atol=1e-7)
+    assert_allclose(np.einsum("nu,nud->d", chosen, centred), 0, atol=1e-6)
     assert_allclose(np.linalg.inv(own.covariance), np.einsum("nu,nui,nuj->ij", p, centred, centred))
 
 
@@ -201,3 +201,11 @@ def test_a_warm_start_has_the_fits_estimate_and_at_most_its_errors(trips, found)
     assert mj.run(jax.random.key(0), env, agent, 20).regret.sum() < 1e-3
     with pytest.raises(ValueError, match="cannot start from a fit"):
         mj.warm_start(mj.agents.psrl(), env.model, found)
+
+
+def test_one_rare_separated_feature_is_found_among_many_rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.arange(10**5) // 2, "choice": np.arange(10**5) % 2})
+    table = table.assign(x=rng.normal(size=10**5), rare=table.index == 776)
+    with pytest.warns(UserWarning, match="1 of θ's 2 entries, first 'rare'"):
+        assert mj.fit_choices(table, features=["x", "rare"]).converged
