@@ -160,7 +160,9 @@ def interruptions() -> None:
                 [sent.name, now - started, exiting, max([*ages, 0]) if files else "no save yet"]
             )
         command(broken, *size).wait()
-        xr.testing.assert_identical(*(mj.load_results(x / "out") for x in (whole, broken)))
+        xr.testing.assert_identical(
+            *(mj.load_results(x / "out").drop_vars("seconds") for x in (whole, broken))
+        )
     print_table(["signal", "sent after, s", "exit took, s", "unsaved, s"], rows)
     print("The resumed results are identical to the uninterrupted ones.")
 

@@ -135,7 +135,7 @@ def labelled_lines(ax: "Axes") -> list[Any]:
     return [line for line in ax.lines if not unnamed.fullmatch(str(line.get_label()))]
 
 
-def legend(ax: "Axes", handles: Sequence[Any]) -> None:
+def legend(ax: "Axes", handles: Sequence[Any], title: str | None = None) -> None:
     """Below the axes."""
     from matplotlib.transforms import ScaledTranslation
 
@@ -143,13 +143,14 @@ def legend(ax: "Axes", handles: Sequence[Any]) -> None:
         labels = [str(one.get_label()) for one in handles]
         lowered = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)
         below = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": lowered}
-        columns = 1 + (len(handles) > 3 and max(map(len, labels)) < 28)
-        plain_legend(ax, handles, labels, fontsize="small", ncols=columns, **below)
+        longest = max(map(len, labels))
+        columns = 4 if longest < 8 else 1 + (len(handles) > 3 and longest < 28)
+        plain_legend(ax, handles, labels, fontsize="small", ncols=columns, title=title, **below)
 
 
 def plain_legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> Any:
     """Labels stay plain text, also those that start with an underscore or hold dollar signs."""
-    made = owner.legend(handles, labels, frameon=False, handlelength=3, **options)
+    made = owner.legend(handles, labels, frameon=False, handlelength=2.6, **options)
     for text in made.get_texts():
         text.set_parse_math(False)
     return made

@@ -27,7 +27,9 @@ _STYLE: Any = {
     "lines.markersize": 3.2,
     "axes.linewidth": 0.6,
     "axes.formatter.useoffset": False,
-    "legend.columnspacing": 1.2,
+    "legend.columnspacing": 1,
+    "legend.handletextpad": 0.5,
+    "legend.borderpad": 0.1,
     "legend.labelspacing": 0.3,
     "legend.borderaxespad": 0.1,
     "text.usetex": False,
@@ -44,7 +46,7 @@ def panels(
 
     rows = math.ceil(len(parts) / max(int(width / _NARROWEST), 1))
     columns = math.ceil(len(parts) / rows)
-    height = rows * min(max(0.7 * width / columns, _LOWEST), _HIGHEST)
+    height = rows * min(max(0.4 * width / columns + 0.85, _LOWEST), _HIGHEST)
     with _styled():
         figure, entries = Figure(figsize=(width, height), layout="constrained"), dict[str, Any]()
         for number, (name, part) in enumerate(parts.items()):
@@ -53,8 +55,10 @@ def panels(
             x, y = ax.get_xlabel(), ax.get_ylabel()
             if ax.get_legend():
                 ax.get_legend().remove()
+            for axis in ax.xaxis, ax.yaxis:
+                _tidy_log_ticks(axis)
             ax.set_title(_wrapped(name, width / columns - 0.2), parse_math=False)
-            ax.set_xlabel(_wrapped(x, width / columns) * (number + columns >= len(parts)))
+            ax.set_xlabel(_two_lines(x, width / columns) * (number + columns >= len(parts)))
             ax.set_ylabel(_two_lines(y, height / rows) * (number % columns == 0))
         height += 2 * _LABEL + _legend(figure, entries, width)
         if title:
@@ -79,6 +83,19 @@ def _styled() -> AbstractContextManager:
     return rc_context(_STYLE)
 
 
+def _tidy_log_ticks(axis: Any) -> None:
+    """Over a short range, matplotlib's would be long and run into each other."""
+    from matplotlib import ticker
+
+    if axis.get_scale() == "log" and isinstance(axis.get_major_locator(), ticker.LogLocator):
+        low, high = axis.get_view_interval()
+        axis.set_minor_formatter(ticker.NullFormatter())
+        if high < 100 * low and low > 1e-3 and high < 1e5:
+            steps = ticker.LogLocator(subs=(1, 3) if axis.axis_name == "x" else (1, 2, 5))
+            axis.set_major_locator(steps if high > 5 * low else ticker.MaxNLocator(4))
+            axis.set_major_formatter("{x:g}")
+
+
 def _wrapped(text: str, inches: float) -> str:
     return textwrap.fill(text, max(int(inches * _LETTERS_PER_INCH), 8))
 
@@ -98,7 +115,7 @@ def _legend(figure: "Figure", entries: Mapping[str, Any], width: float) -> float
     handles: Sequence[Any] = sorted(entries.values(), key=drawing.rank)
     if len(handles) > _MOST_ENTRIES:
         handles = [x for x in handles if drawing.rank(x)[1] == 0][:_MOST_ENTRIES]
-    labels = [_wrapped(one.get_label(), width - 0.4) for one in handles]
+    labels = [_wrapped(one.get_label(), 1.2 * width - 0.5) for one in handles]
     columns = min(len(handles), int(width / 0.7))
     while columns:
         rows = math.ceil(len(handles) / columns)

@@ -120,6 +120,7 @@ def seconds(results: "xr.Dataset", ax: "Axes | None" = None, *, confidence: floa
     drawing.set_scales(ax, "log", drawing.scale(means))
     least, most = np.log10([np.nanmin(times), np.nanmax(times)])
     ax.set_xlim(10 ** np.floor(least - 0.05), 10 ** np.ceil(most + 0.05))  # so that it has ticks
+    ax.tick_params("x", which="minor", labelbottom=False)
     quantity = f"Final regret (mean, {confidence:.0%} interval)"
     return drawing.finish(ax, results, "Seconds per episode", quantity)
 
@@ -142,6 +143,7 @@ def sensitivity(
             everything += points
     values, means, _ = zip(*everything, strict=True)
     drawing.set_scales(ax, drawing.scale(values), drawing.scale(means))
+    ax.margins(x=0.25 if isinstance(values[0], str) else 0.08)
     if len(ticks := sorted(set(values))) <= _MOST_TICKS or isinstance(ticks[0], str):
         ax.set_xticks([], minor=True)
         ax.set_xticks(
@@ -161,6 +163,9 @@ def shortfall(
             means, half_widths = differences(line.part, best_row(line.part), confidence)
         style = line.style | {"linestyle": "none"}
         drawing.bars(ax, means[line.row], -place, line.label, style, xerr=half_widths[line.row])
+    gaps = np.abs(means[np.isfinite(means) & (means != 0)])
+    if len(gaps) and gaps.max() > 10 * (usual := np.median(gaps)):  # or one would flatten the rest
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(usual)))
     ax.set(yticks=[], ylim=(-place - 0.7, 0.7))
     ax.spines["left"].set_visible(False)
     return drawing.finish(

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
-_MOST_PANELS, _MOST_TICKS, _LONGEST_TICK = 12, 25, 40
+_MOST_PANELS, _MOST_TICKS, _LONGEST_TICK = 12, 20, 40
 _MOST_CELLS = 1000  # along an axis; more would not be seen
 _SLICES = 12  # of a cell, which its actions share by their probabilities
 _OTHERS = "0.85"
+_FILLS = sorted(drawing.COLOURS, key=lambda colour: colour == "#000000")
 
 
 def policy(problem: Any, policy: Any = None, ax: "Axes | None" = None) -> "Axes":
@@ -45,7 +46,7 @@ def policy(problem: Any, policy: Any = None, ax: "Axes | None" = None) -> "Axes"
     # Where there are enough colours, an action has the same one under every policy.
     numbers = named if model.actions <= len(drawing.COLOURS) else range(len(named))
     colours = np.array([to_rgb(_OTHERS)] * model.actions + [to_rgb("white")])
-    colours[named] = [to_rgb(drawing.colour(number)) for number in numbers]
+    colours[named] = [to_rgb(_FILLS[number]) for number in numbers]
     ends = shares.cumsum(axis=-1)
     slices = [(ends < (part + 0.5) / _SLICES).sum(axis=-1) for part in range(_SLICES)]
     image = colours[np.transpose(slices, (2, 1, 0)).reshape(len(states), -1)]
@@ -53,20 +54,22 @@ def policy(problem: Any, policy: Any = None, ax: "Axes | None" = None) -> "Axes"
     ax, extent = drawing.axes(ax), (-0.5, model.horizon - 0.5, -0.5, len(states) - 0.5)
     ax.imshow(image, aspect="auto", origin="lower", extent=extent, interpolation="nearest")
     for draw, count in (ax.axvline, model.horizon), (ax.axhline, len(states)):
-        for edge in range(1, count if count <= 2 * _MOST_TICKS else 0):
+        for edge in range(1, count if count <= 3 * _MOST_TICKS else 0):
             draw(edge - 0.5, color="white", linewidth=0.6)
     rows, labels = (
         range(0, len(states), math.ceil(len(states) / _MOST_TICKS)),
         names_of(model, "states"),
     )
-    ax.set_yticks(rows, [_short(labels[states[row]]) for row in rows], parse_math=False)
+    ax.set_yticks(
+        rows, [_short(labels[states[row]]) for row in rows], parse_math=False, fontsize="small"
+    )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(ylabel="State", xlabel="Stage")
     ax.xaxis.set_visible(not continues(model))
     actions = names_of(model, "actions")
     handles = [Patch(color=colours[x], label=_short(actions[x])) for x in named]
     others = [Patch(color=_OTHERS, label=f"{len(used) - len(named):,} other actions")]
-    drawing.legend(ax, handles + others * (len(used) > len(named)))
+    drawing.legend(ax, handles + others * (len(used) > len(named)), "Action")
     return ax
 
 
@@ -122,7 +125,8 @@ def _some(indices: np.ndarray) -> np.ndarray:
 
 
 def _short(label: object) -> str:
-    text = " ".join(str(label).split())
+    parts = label if isinstance(label, tuple) and label else [label]
+    text = " ".join(", ".join(map(str, parts)).split())
     return text if len(text) <= _LONGEST_TICK else text[: _LONGEST_TICK - 1] + "…"
 
 

@@ -2,19 +2,26 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from mnljax.analysis import drawing, main_table, page, plot, proof_sheet, selection, tables
+from mnljax.analysis.intervals import mean_interval
 from mnljax.analysis.lineup import Lineup, Parts
 from mnljax.analysis.summary import compare, slope, stacked, summary
 from mnljax.experiments import unfinished
-from mnljax.experiments.report_options import WIDTHS
+from mnljax.experiments.report_options import WIDTHS, ReportOptions
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.axes import Axes
+
+# Ratios: of the greatest final regret to the least, and of the least to the foot of a log axis.
+_WIDEST_LINEAR, _DEEPEST_LOG = 30, 10
 
 
 def overview(lineup: Lineup) -> memoryview:
@@ -54,10 +61,11 @@ def _with_rivals(parts: Parts) -> Parts:
 
 def _figures(lineup: Lineup, best: Parts) -> dict[str, tuple[Parts, Callable]]:
     results = lineup.results
+    options = replace(lineup.options, axes=lineup.options.axes or _fitting_axes(best))
     figures: dict[str, tuple[Parts, Callable]] = {
-        "regret": (best, partial(_with_axes, plot.regret, lineup)),
-        "quantiles": (best, partial(_with_axes, plot.quantiles, lineup)),
-        "slope": (best, partial(plot.slope, numbers=False)),
+        "regret": (best, partial(_with_axes, plot.regret, options)),
+        "quantiles": (best, partial(_with_axes, plot.quantiles, options)),
+        "slope": (best, partial(plot.slope, numbers=len(best) == 1)),
     }
     if "regret" in results:
         figures["per-episode"] = best, partial(plot.diagnostic, name="regret")
@@ -72,7 +80,8 @@ def _figures(lineup: Lineup, best: Parts) -> dict[str, tuple[Parts, Callable]]:
         figures[f"sensitivity-{option}"] = _having(named, option), draw
     for name in map(str, results.data_vars):
         if "episode" in results[name].dims and name not in ("regret", "cumulative_regret"):
-            figures[f"diagnostic-{name}"] = best, partial(plot.diagnostic, name=name)
+            having = {where: part for where, part in best.items() if part[name].notnull().any()}
+            figures[f"diagnostic-{name}"] = having, partial(plot.diagnostic, name=name)
     return {name: one for name, one in figures.items() if one[0]}
 
 
@@ -83,14 +92,29 @@ def _having(parts: Parts, option: str) -> Parts:
     return {name: part for name, part in parts.items() if has_it(part)}
 
 
-def _with_axes(draw: Callable, lineup: Lineup, part: "xr.Dataset", ax: "Axes") -> "Axes":
-    options = lineup.options
+def _fitting_axes(best: Parts) -> str:
+    """On a linear axis, an agent that does not learn would flatten the others."""
+    spans = (x.max() / x.min() for x in map(_positive_finals, best.values()) if len(x))
+    return "log-y" if max(spans, default=1) > _WIDEST_LINEAR else "linear"
+
+
+def _positive_finals(part: "xr.Dataset") -> np.ndarray:
+    means = mean_interval(part["cumulative_regret"].isel(episode=-1))[0].values
+    return means[np.isfinite(means) & (means > 0)]
+
+
+def _with_axes(draw: Callable, options: ReportOptions, part: "xr.Dataset", ax: "Axes") -> "Axes":
     x, y = ("log" if options.axes in ("log", f"log-{axis}") else "linear" for axis in "xy")
     draw(part, ax, log=x == "log")
-    if x == "log" and y == "linear":
-        ax.set_yscale(y)
+    ax.set_yscale("linear")
     drawing.set_scales(ax, x, y)
-    ax.set(**{k: x for k, x in (("xlim", options.xlim), ("ylim", options.ylim)) if x})
+    if ax.get_yscale() == "linear":
+        ax.set_ylim(bottom=0)
+    elif len(finals := _positive_finals(part)):
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], finals.min() / _DEEPEST_LOG))
+    for name, limits, scale in ("xlim", options.xlim, x), ("ylim", options.ylim, ax.get_yscale()):
+        if limits:  # a logarithmic axis cannot start at 0
+            ax.set(**{name: [x if x > 0 or scale == "linear" else None for x in limits]})
     return ax
 
 

@@ -25,7 +25,7 @@ class ReportOptions:
     tune: Sequence[str] = ()
     show: Sequence[str] = ()
     width: float | None = None  # inches
-    axes: str = "linear"
+    axes: str | None = None
     xlim: Sequence[float] | None = None
     ylim: Sequence[float] | None = None
     title: str | None = None

@@ -98,7 +98,9 @@ def _first_guess(choices: Choices, penalty: np.ndarray) -> np.ndarray:
     """0, or where choices are many the fit of a sample, with a ridge in case that is separated."""
     if len(choices.sizes) < 4 * _SAMPLED_CHOICES:
         return np.zeros((*penalty.shape[:2], 1))
-    kept = np.random.default_rng(0).random(len(choices.sizes)) < _SAMPLED_CHOICES / len(choices.sizes)
+    kept = np.random.default_rng(0).random(len(choices.sizes)) < _SAMPLED_CHOICES / len(
+        choices.sizes
+    )
     rows = np.flatnonzero(kept.repeat(choices.sizes))
     features, offsets, counts = (x[:, rows] for x in choices[:3])
     ridge = triangle(penalty, 0.1 * np.eye(penalty.shape[1]))
@@ -107,7 +109,7 @@ def _first_guess(choices: Choices, penalty: np.ndarray) -> np.ndarray:
 
 def _around(choices: Choices, theta: np.ndarray) -> _Local:
     values, slopes, roots = zip(*(_of_piece(x, theta) for x in choices.pieces()), strict=True)
-    return _Local(sum(values), sum(slopes), triangle(*roots) if roots[1:] else roots[0])
+    return _Local(np.sum(values, 0), np.sum(slopes, 0), triangle(*roots) if roots[1:] else roots[0])
 
 
 def _of_piece(choices: Choices, theta: np.ndarray) -> _Local:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import mnljax as mj
-from mnljax.analysis import report, tables
+from mnljax.analysis import report, report_files, tables
 from mnljax.experiments import labels
 from tests.analysis.test_summary import results_of
 
@@ -21,6 +21,10 @@ HOSTILE = ["=1+1", r"$\broken{ 50% a_b & [c] | <d>", "../up\nx"]
 def with_grid(regret, names):
     results = results_of(regret, list(map(str, names)))
     return results.assign_coords(labels.coordinates(names, "agent", "algorithm", "agent_"))
+
+
+def report_of(results, **options):
+    return dict(report.report(report_files.lineup_of(results, options)))
 
 
 @pytest.mark.parametrize(("instances", "seeds"), [(1, 12), (6, 20), (30, 1)])
@@ -122,13 +126,17 @@ def test_a_report_survives_hostile_labels_failures_and_no_regret(shape):
     regret = np.random.default_rng(0).random((4, *shape))
     regret[2, 0, -1, -1], regret[3] = np.inf, 0
     results = with_grid(regret, names).assign_attrs(title=HOSTILE[1])
-    files = dict(report.report(results.assign(bonus=results["cumulative_regret"] * np.nan)))
+    files = report_of(
+        results.assign(
+            bonus=results["cumulative_regret"], none=np.nan * results["cumulative_regret"]
+        )
+    )
     figures = "regret", "quantiles", "slope", "comparison", "sensitivity-a_b", "diagnostic-bonus"
     assert set(files) == {f"{name}.{kind}" for name in figures for kind in ("png", "pdf")} | {
         f"{name}.{kind}"
-        for name in ("summary", "comparison", "settings")
+        for name in ("table", "summary", "comparison", "settings")
         for kind in tables.FORMATS
-    }
+    } | {"report.tex"}
     assert bytes(files["slope.pdf"]).startswith(b"%PDF")
 
 

@@ -42,7 +42,10 @@ def test_a_repeated_command_compiles_nothing_and_gives_the_same(tmp_path):
     assert hits < programs
     assert again == (programs, programs)
     xr.testing.assert_equal(
-        *(xr.load_dataset(tmp_path / x / "results.nc") for x in ("first", "second"))
+        *(
+            xr.load_dataset(tmp_path / x / "results.nc").drop_vars("seconds")
+            for x in ("first", "second")
+        )
     )
 
 

@@ -6,6 +6,7 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import xarray as xr
 
 import mnljax as mj
 from mnljax.experiments import tiles, workers
@@ -50,6 +51,11 @@ SMALL = {
 
 def sweep(out=None, **changes):
     return mj.sweep(**SMALL | changes, out=out)
+
+
+def assert_same(first, second):
+    """In all but the time that they took."""
+    xr.testing.assert_identical(*(x.drop_vars("seconds") for x in (first, second)))
 
 
 def contents(folder):

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import mnljax as mj
-from mnljax.analysis.report import report
 
 CHAIN = mj.envs.decoy_chain(jax.random.key(0), states=2, actions=3, horizon=3)
 
@@ -29,4 +28,4 @@ def test_a_sweep_is_extended_exactly_and_replayed_when_the_change_is_edited(tmp_
     for speed in 0.1, 0.3:
         assert_array_equal(sweep(speed, 20, tmp_path)["regret"], sweep(speed, 20)["regret"])
     assert (sweep(0.1, 20)["regret"] != sweep(0.3, 20)["regret"]).any()
-    assert "regret.png" in next(iter(report(mj.load_results(tmp_path))))
+    assert mj.summary(mj.load_results(tmp_path))["regret"].notna().all()

@@ -20,6 +20,7 @@ from tests.experiments.small import (
     ENVS,
     SMALL,
     Wanderer,
+    assert_same,
     contents,
     killed_after,
     sweep,
@@ -33,7 +34,7 @@ def test_a_finished_folder_has_the_results_of_memory_and_compiles_nothing(
     tmp_path, played, compilations
 ):
     results = sweep(tmp_path, diagnostics="optimistic")
-    xr.testing.assert_identical(results, sweep(diagnostics="optimistic"))
+    assert_same(results, sweep(diagnostics="optimistic"))
     xr.testing.assert_identical(results, xr.load_dataset(tmp_path / "results.nc"))
     assert {"format_version", "jax_version", "flax_version", "device"} < set(results.attrs)
     key = jax.random.key(0)
@@ -75,9 +76,9 @@ def test_a_change_plays_only_what_is_missing_and_undoing_it_plays_nothing(
     changed = sweep(tmp_path, **change)
     assert sum(played) == episodes
     assert (f"Playing {note}" in caplog.text) == bool(note)
-    xr.testing.assert_identical(changed, sweep(**change))
+    assert_same(changed, sweep(**change))
     played.clear()
-    xr.testing.assert_identical(sweep(tmp_path), first)
+    assert_same(sweep(tmp_path), first)
     assert not played
 
 
@@ -89,7 +90,7 @@ def test_any_state_resumes_bit_for_bit_after_kills(tmp_path, played):
             sweep(tmp_path, agents=agents)
     saved = int(mj.load_results(tmp_path)["episodes_played"].sum())
     played.clear()
-    xr.testing.assert_identical(sweep(tmp_path, agents=agents), whole)
+    assert_same(sweep(tmp_path, agents=agents), whole)
     assert saved > 0
     assert sum(played) == 36 * RUN - saved
 
@@ -114,14 +115,14 @@ def test_a_damaged_checkpoint_is_played_again(tmp_path, caplog):
     state = good.index(b"leaf.0") + 160
     for place in [state, *rng.integers(len(good), size=4)]:
         path.write_bytes(good[:place] + bytes([good[place] ^ 0x55]) + good[place + 1 :])
-        xr.testing.assert_identical(sweep(tmp_path, **size, episodes=126), longer)
+        assert_same(sweep(tmp_path, **size, episodes=126), longer)
         for other in tile_files(tmp_path):
             other.unlink()
     assert f"the checkpoint {path} is damaged" in caplog.text
     for file in path, path.parents[1] / "request.npz", tmp_path / "results.nc":
         file.write_bytes(good[:100])
-    xr.testing.assert_identical(sweep(tmp_path, **size), whole)
-    xr.testing.assert_identical(mj.load_results(tmp_path), whole)
+    assert_same(sweep(tmp_path, **size), whole)
+    assert_same(mj.load_results(tmp_path), whole)
 
 
 @pytest.mark.usually("3")
@@ -140,7 +141,7 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch, caplog,
     xr.testing.assert_identical(mj.load_results(tmp_path / "results.nc"), earlier)
     assert ("has not finished" in caplog.text) == (writes > 0)
     assert not list(tmp_path.rglob(storage.PARTIAL))
-    xr.testing.assert_identical(sweep(tmp_path, seeds=10), sweep(seeds=10))
+    assert_same(sweep(tmp_path, seeds=10), sweep(seeds=10))
 
 
 def test_a_disk_too_small_for_the_states_is_refused_at_once(tmp_path, monkeypatch, played):
@@ -164,7 +165,7 @@ def test_pruning_keeps_just_what_the_last_sweep_used(tmp_path, played):
     assert contents(tmp_path).keys() == before.keys() - unused.keys()
     assert [path.parent.name for path in unused] == ["instances"] + ["runs"] * 6
     played.clear()
-    xr.testing.assert_identical(sweep(tmp_path, **last), results)
+    assert_same(sweep(tmp_path, **last), results)
     assert not played
 
 

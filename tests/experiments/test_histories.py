@@ -4,10 +4,9 @@ import shutil
 from random import Random
 
 import pytest
-import xarray as xr
 
 import mnljax as mj
-from tests.experiments.small import ENVS, Wanderer, killed_after, tile_files
+from tests.experiments.small import ENVS, Wanderer, assert_same, killed_after, tile_files
 
 CODE = {"factor": 1.0}
 
@@ -54,8 +53,8 @@ def live_through(seed, steps, folder, others):
         asked = changed(rng, asked, others)
         found, fresh = run(out, **asked), run(folder / "fresh", **asked)
         shutil.rmtree(folder / "fresh")
-        xr.testing.assert_identical(found, fresh)
-        xr.testing.assert_identical(mj.load_results(out), fresh)
+        assert_same(found, fresh)
+        assert_same(mj.load_results(out), fresh)
         assert set(before) <= set(tile_files(out)), step
         if pruned:
             mj.prune(out)

@@ -3,13 +3,12 @@
 import jax
 import numpy as np
 import pytest
-import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mnljax as mj
 from mnljax.experiments import instances
-from tests.experiments.small import Wanderer, sweep
+from tests.experiments.small import Wanderer, assert_same, sweep
 from tests.oracles.problem import SHAPES, random_problem
 
 REAL = "features", "rewards", "theta"
@@ -110,7 +109,7 @@ def test_runs_are_tied_to_their_instance_also_once_its_file_is_gone(tmp_path, ch
     sweep(tmp_path, envs=two_states(), seeds=2, **size)
     for _ in range(2):
         resumed = sweep(tmp_path, envs=two_states(**change), **size)
-        xr.testing.assert_identical(resumed, sweep(envs=two_states(**change), **size))
+        assert_same(resumed, sweep(envs=two_states(**change), **size))
         for file in tmp_path.glob("mnljax-checkpoints/v2/instances/*"):
             file.unlink()
 

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-import xarray as xr
 
 import mnljax as mj
 from mnljax.backend import devices
+from tests.experiments.small import assert_same
 
 EXPERIMENT = """
 seeds = 12
@@ -88,14 +88,14 @@ def test_kills_and_interrupts_change_no_bit(tmp_path):
         assert ("to resume, run the same command again" in finish(process, status)) == (status > 0)
     assert not (tmp_path / "out" / "results.nc").exists()
     resumed = mj.run_experiment(mj.load_experiment(tmp_path / "e.toml"), tmp_path / "out")
-    xr.testing.assert_identical(resumed, whole)
+    assert_same(resumed, whole)
 
 
 @pytest.mark.usually
 def test_several_devices_give_the_results_of_one(tmp_path):
     whole = experiment(tmp_path, 50)
     finish(start(tmp_path, JAX_NUM_CPU_DEVICES="3"))
-    xr.testing.assert_identical(mj.load_results(tmp_path / "out"), whole)
+    assert_same(mj.load_results(tmp_path / "out"), whole)
 
 
 def test_two_distributed_processes_give_the_results_of_one(tmp_path):
@@ -108,7 +108,7 @@ def test_two_distributed_processes_give_the_results_of_one(tmp_path):
     ]
     outputs = [finish(process) for process in processes]
     assert any("Wrote" in output for output in outputs)
-    xr.testing.assert_identical(mj.load_results(tmp_path / "out"), whole)
+    assert_same(mj.load_results(tmp_path / "out"), whole)
 
 
 @pytest.mark.parametrize("name", ["array.sbatch", "hosts.sbatch"])

@@ -9,14 +9,14 @@ import pytest
 import xarray as xr
 
 import mnljax as mj
-from mnljax.analysis import report, report_files
-from tests.experiments.small import SMALL, Wanderer, contents, killed_after, sweep
+from mnljax.analysis import page, report_files
+from tests.experiments.small import SMALL, Wanderer, assert_same, contents, killed_after, sweep
 
 
 @pytest.fixture
 def quick_figures(monkeypatch):
-    monkeypatch.setattr(report, "panels", lambda parts, draw, rows: rows)
-    monkeypatch.setattr(report, "rendered", lambda rows, kind: f"{rows} {kind}".encode())
+    monkeypatch.setattr(page, "panels", lambda parts, *_: next(iter(parts.values())).sizes["agent"])
+    monkeypatch.setattr(page, "rendered", lambda rows, kind: f"{rows} {kind}".encode())
 
 
 def test_a_results_file_is_compressed_and_no_zeroed_block_goes_unseen(tmp_path):
@@ -65,7 +65,7 @@ def test_an_unfinished_folder_gives_the_present_runs_and_says_how_far(tmp_path, 
 def test_a_deleted_results_file_is_read_from_the_checkpoints(tmp_path):
     whole = sweep(tmp_path)
     (tmp_path / "results.nc").unlink()
-    xr.testing.assert_identical(mj.load_results(tmp_path), whole)
+    assert_same(mj.load_results(tmp_path), whole)
 
 
 def test_results_without_checkpoints_give_way_only_on_request_and_are_kept(tmp_path):
@@ -108,9 +108,11 @@ def test_a_report_leaves_nothing_of_the_last_and_all_of_the_users(tmp_path, quic
 def test_a_released_report_is_set_aside(tmp_path, quick_figures):
     folder = tmp_path / "report"
     old = {x.name for x in report_files.write_report(sweep(), folder)}
+    for name in (newer := {x for x in old if x.startswith(("table", "report", "per-", "seconds"))}):
+        (folder / name).unlink()
     (folder / ".mnljax-written").rename(folder / "notes.txt")
     written = report_files.write_report(sweep(agents=Wanderer()), folder)
-    assert {file.name for file in (tmp_path / "report-old").iterdir()} == old
+    assert {file.name for file in (tmp_path / "report-old").iterdir()} == old - newer
     assert set(folder.glob("[!.]*")) == {*written, folder / "notes.txt"}
 
 

@@ -16,7 +16,7 @@ from mnljax.experiments import folder, layout, schedule
 from mnljax.experiments.checkpoints import Checkpoints
 from mnljax.experiments.jobs import Job
 from mnljax.experiments.locks import Locks
-from tests.experiments.small import AGENTS, ENVS, SMALL, Wanderer, killed_after, sweep
+from tests.experiments.small import AGENTS, ENVS, SMALL, Wanderer, assert_same, killed_after, sweep
 
 
 def run(out, shard=None, **changes):
@@ -57,8 +57,8 @@ def test_the_last_shard_merges_also_from_copied_folders(tmp_path, played, number
     merged = run(tmp_path / "all", (last, 3))
     longer = [run(tmp_path / "all", (number, 2), episodes=200, seeds=9) for number in (0, 1)]
     assert sum(played) == 36 * 200
-    xr.testing.assert_identical(merged, sweep())
-    xr.testing.assert_identical(longer[1], sweep(episodes=200, seeds=9))
+    assert_same(merged, sweep())
+    assert_same(longer[1], sweep(episodes=200, seeds=9))
 
 
 def test_shards_of_two_problems_are_not_merged(tmp_path):
@@ -79,7 +79,7 @@ def test_shards_on_instances_of_two_shapes_know_each_others_code(tmp_path):
     run(tmp_path / "a", (0, 2), **size)
     run(tmp_path / "b", (1, 2), **size)
     shutil.copytree(tmp_path / "b", tmp_path / "a", dirs_exist_ok=True)
-    xr.testing.assert_identical(mj.load_results(tmp_path / "a"), sweep(**size))
+    assert_same(mj.load_results(tmp_path / "a"), sweep(**size))
     assert run(tmp_path / "a", (1, 2), **size | {"agents": Colder()}) is None
 
 
@@ -103,7 +103,7 @@ def test_a_distributed_process_waits_for_one_that_is_late(tmp_path, monkeypatch,
         other = late.submit(lambda: waiting.wait(60) and run(tmp_path, (1, 2)))
         results = run(tmp_path)
     xr.testing.assert_identical(results, other.result())
-    xr.testing.assert_identical(results, sweep())
+    assert_same(results, sweep())
 
 
 def test_a_distributed_process_gives_up_on_a_folder_that_is_not_shared(tmp_path, monkeypatch):
@@ -124,7 +124,7 @@ def test_a_mount_with_no_locks_and_no_sizes_resumes_and_merges(tmp_path, monkeyp
         patch.setattr(Locks, "release", lambda self: None)
         run(tmp_path, (0, 2))
     assert run(tmp_path, (0, 2)) is None
-    xr.testing.assert_identical(run(tmp_path, (1, 2)), sweep())
+    assert_same(run(tmp_path, (1, 2)), sweep())
 
 
 @pytest.mark.parametrize("statistics", [None, {}, {"bytes_limit": 0}])

@@ -11,8 +11,10 @@ from typer.testing import CliRunner
 
 import mnljax as mj
 from mnljax import cli, storage
-from mnljax.analysis import report
+from mnljax.analysis import lineup, page
 from mnljax.experiments import unfinished
+from tests.analysis.test_report import report_of
+from tests.experiments.small import assert_same
 
 DATA = Path(__file__).parents[1] / "data"
 CHECKPOINTS = "mnljax-checkpoints"
@@ -116,7 +118,7 @@ def test_a_summary_gives_no_mean_for_an_agent_that_is_behind(folder, released):
 
 
 def test_a_report_averages_only_whole_blocks_and_gives_their_sizes(folder, released, monkeypatch):
-    monkeypatch.setattr(report, "rendered", lambda figure, kind: b"")
+    monkeypatch.setattr(page, "rendered", lambda figure, kind: b"")
     (folder / "results.nc").unlink()
     done = CliRunner().invoke(cli.app, ["report", str(folder)], catch_exceptions=False)
     assert "shape 1, part 1: 6 runs to episode 37" in done.stdout
@@ -156,10 +158,10 @@ def test_agents_with_the_same_runs_are_compared_and_a_failure_stays_infinite(mon
     saved += [tile("a", seeds, [1, 2]), tile("c", seeds[:2], [1, 2, 9]), tile("c", seeds[2:], [1])]
     results = unfinished.dataset(saved, np.dtype("float32"))
     assert results["failed"].all(["instance", "seed"]).values.tolist() == [False, True, False]
-    parts = report.complete_parts(results)
+    parts = lineup.complete_parts(results)
     assert list(parts) == ["part 1: 4 runs to episode 10", "part 2: 2 runs to episode 9"]
-    monkeypatch.setattr(report, "rendered", lambda figure, kind: b"")
-    assert dict(report.report(results))["comparison.csv"].splitlines()[1].startswith(b"a,b,-inf")
+    monkeypatch.setattr(page, "rendered", lambda figure, kind: b"")
+    assert report_of(results)["comparison.csv"].splitlines()[1].startswith(b"a,b,-inf")
 
 
 def test_renamed_agents_are_neither_split_nor_merged(folder):
@@ -198,5 +200,5 @@ def test_a_sweep_neither_uses_nor_deletes_them(folder, caplog, overwrite):
     mj.prune(folder)
     before[folder / "results-old.nc"] = before.pop(folder / "results.nc")
     assert before.items() <= contents(folder).items()
-    xr.testing.assert_identical(mj.load_results(folder), mj.run_experiment(experiment))
+    assert_same(mj.load_results(folder), mj.run_experiment(experiment))
     xr.testing.assert_identical(mj.load_results(folder / CHECKPOINTS), saved)
