@@ -44,7 +44,10 @@ def results_table(best: Mapping[str, "xr.Dataset"]) -> "pd.DataFrame":
 
 
 def rounded(mean: float, low: float, high: float) -> Entry:
-    """The interval gets two digits if it starts with 1 or 2, and else one. The mean follows it."""
+    """The interval gets two digits if it starts with 1 or 2, and else one.
+
+    The mean follows it, with decimals up to its fourth digit.
+    """
     sides = [high - mean, mean - low] if high - low > 1e-7 * abs(mean) else []
     if sides and min(sides) >= _EVEN * max(sides):
         sides = [max(sides)]
@@ -52,9 +55,11 @@ def rounded(mean: float, low: float, high: float) -> Entry:
     power = 0 if 1e-3 <= size < 1e7 else math.floor(math.log10(size))
     # The shorter side of a lopsided interval may want one more digit.
     finest = max(min(sides), max(sides) / 10) / 3 if sides else size / 100
-    decimals = max(power - math.floor(math.log10(finest)), 0) if mean or sides else 0
+    last = math.floor(math.log10(max(finest, size / 1000)))
+    decimals = max(power - last, 0) if mean or sides else 0
+    sides = [max(side, 10 ** (power - decimals)) for side in sides]
     mean_text, *texts = (f"{x / 10**power:,.{decimals}f}" for x in (mean, *sides))
-    return Entry(mean_text, tuple(texts), power)
+    return Entry(mean_text, tuple(dict.fromkeys(texts)), power)
 
 
 def latex(table: "pd.DataFrame", agents: Sequence[str]) -> str:

@@ -17,6 +17,12 @@ _CAPTIONS = {
     "sensitivity": "Final regret of every setting, on all runs, with 95% intervals.",
     "diagnostic": "A diagnostic, averaged over short spans, with a 95% confidence band.",
 }
+_METHOD = (
+    "Regret is computed exactly, from the true values of the policy played. Intervals are "
+    "Student's, lengthened on the side of the tail by Johnson's correction for skewness, and kept "
+    "in range. Their sample is the seeds, or the instances' means where there are "
+    "several instances. All agents face the same instances and random draws."
+)
 _PREAMBLE = r"""\documentclass[twocolumn]{article}
 \usepackage[T1]{fontenc}
 \usepackage[textwidth=6.75in,textheight=9in,columnsep=0.25in]{geometry}
@@ -64,7 +70,8 @@ def document(lineup: Lineup, figures: Sequence[str], width: float) -> str:
         floats.append(
             _float("figure", width > WIDTHS["column"] + 0.3, "", content, rf"\caption{{{text}}}")
         )
-    return "\n".join([_PREAMBLE, *floats, r"\end{document}", ""])
+    body = [latex_text(x) + "\n" for x in (_METHOD, *edges(lineup))]
+    return "\n".join([_PREAMBLE, *body, *floats, r"\end{document}", ""])
 
 
 def _float(kind: str, wide: bool, before: str, content: str, after: str = "") -> str:
