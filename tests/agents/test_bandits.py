@@ -190,7 +190,7 @@ def rewritten_shop(shelf, count=12):
 def test_defaults_learn_as_well_after_rewriting(name, as_users_compile):
     """The last form's ball is loose. It is all that restrains OFUGLB's MLE, so that is left out."""
     envs, units = rewritten_shop(3 if name not in BANDIT_AGENTS or "mnl" in name else 1)
-    if name.startswith("ofuglb"):
+    if name == "ofuglb":
         envs, units = envs[:2], units[:2]
     results = mj.sweep(envs, {name: PLAIN_AGENTS[name](), "even": mj.agents.uniform()}, 48, 300)
     own, uniform = np.median(results["cumulative_regret"][..., -1], axis=-1) / units

@@ -20,6 +20,7 @@ from mnljax.models import Trajectory
 from mnljax.models.trajectory import takes_pieces
 from mnljax.pytree import Node
 
+_RESTRAINING_SHARE = 0.1  # tuned
 _TIE_BREAKING_NATS = 1e-6  # a ridge that picks the shortest of equally likely θ on the ball
 
 
@@ -47,8 +48,9 @@ class RowEstimate(Stamped):
 class RowLikelihood(Node, Estimator[Any, RowEstimate]):
     """The MLE by Newton's method from the last one. Its cost grows with the number of episodes.
 
-    With `on_ball` it minimises the plain loss within the ball, and λ enters only its matrices. It
-    has no reverse derivative.
+    With `on_ball` it minimises the plain loss within the ball, and λ enters only its matrices. A
+    share of a tuned λ stays in the loss, since a loose ball would not restrain the estimate. It has
+    no reverse derivative.
     """
 
     regularization: Setting  # λ
@@ -82,7 +84,10 @@ class RowLikelihood(Node, Estimator[Any, RowEstimate]):
         )
         ridge, lengths = self.ridge(model, state), model.basis.lengths[..., None]
         if self.on_ball:
-            ridge = _TIE_BREAKING_NATS / model.bound**2 * prior_shape(1.0, model)
+            slight = _TIE_BREAKING_NATS / model.bound**2 * prior_shape(1.0, model)
+            ridge = jnp.where(
+                formula(self.regularization).is_standard, _RESTRAINING_SHARE * ridge, slight
+            )
 
         def improve(theta: Array) -> tuple[Array, Array]:
             _, gradient, hessian = state.rows.moments(theta)
