@@ -119,8 +119,8 @@ def report(
             typer.echo(f"{name}\n{summary_text(part)}\n".lstrip())
         if notes := " ".join(proof_sheet.notes(lineup)):
             typer.echo(f"{notes} To see every value of an option, pass --show OPTION.")
-        for edge in proof_sheet.edges(lineup):
-            typer.echo(f"At the edge of its grid, so a wider one may do better: {edge}")
+        for caution in proof_sheet.cautions(lineup):
+            typer.echo(caution)
         typer.echo(f"Wrote to {target}: {', '.join(names)}")
 
 

@@ -15,6 +15,7 @@ from mnljax.agents.states import Stamp, same_signature
 from mnljax.agents.wrappers import Wrapper
 from mnljax.models import Model
 from mnljax.models.kinds import require_model
+from mnljax.models.labels import Labels, as_text, labels_of
 from mnljax.pytree import classes_in, host_array, is_key
 
 FORMAT = "mnljax-state/v1"
@@ -42,6 +43,7 @@ def save_state(path: str | Path, agent: Agent, model: Model, state: Any) -> None
         "settings": _settings(agent),
     }
     header |= {"model": _sizes(model), "signature": np.asarray(model.signature, float).tolist()}
+    header["labels"] = {kind: _texts(model, kind) for kind in _labelled(agent)}
     if isinstance(state, Located):
         header["position"] = int(position)
     storage.write_arrays(path, header, {name: host_array(x) for name, x in arrays.items()})
@@ -66,6 +68,9 @@ def load_state(path: str | Path, agent: Agent, model: Model) -> Any:
             raise ValueError(
                 f"{path} is for a model with {name} = {saved}, but this one has {size}"
             )
+    for kind, saved in header.get("labels", {}).items():
+        now, then = (Labels(**{kind: x}) for x in (_texts(model, kind), saved))
+        now.require_same(then, f"the model and {path}")
     stamped = Stamp in classes_in(like)  # such a state checks and converts itself
     if not stamped and agent.reads_features:
         signature, own = np.array(header["signature"]), np.asarray(model.signature, float)
@@ -86,6 +91,15 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if (found := header.get("format")) != FORMAT:
         raise ValueError(f"{path} has the format {found!r}, and this mnljax reads {FORMAT!r}")
     return header, arrays
+
+
+def _labelled(agent: Agent) -> tuple[str, ...]:
+    """What its state is indexed by."""
+    return ("features",) if agent.reads_features else ("states", "actions")
+
+
+def _texts(model: Model, kind: str) -> Any:
+    return list(map(as_text, getattr(labels_of(model), kind) or ()))
 
 
 def _by_name(state: Any) -> dict[str, Any]:

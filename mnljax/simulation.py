@@ -72,12 +72,18 @@ def state_values(env: Env, policy: Any = None) -> Array:
 def rollout(key: Array, env: Env, policy: Any, start: Any = None) -> Trajectory:
     """One episode under a policy, which is as in `policy_value`.
 
-    With no resets that is one step: from the state `start`, or else from a first state.
+    With no resets that is one step: from the state `start`, or else from a first state. If
+    states have labels, it is one of them, or a JAX array with an index.
     """
     if start is not None and not continues(env.model):
         raise ValueError("start is for an environment with no resets; see envs.continuing")
-    given = [] if start is None else [validation.indices("start", start, env.model.states)]
+    given = [] if start is None else [_numbered_start(env.model, start)]
     return _rollout(validation.random_key(key), env, env.checked_policy(policy), *given)
+
+
+def _numbered_start(model: Any, start: Any) -> Any:
+    (own,) = model.labels.numbered("states", "start", [start])
+    return validation.indices("start", own, model.states)
 
 
 def run(

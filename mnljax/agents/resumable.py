@@ -28,6 +28,7 @@ from mnljax.kernels.rows import stores, with_room, with_room_of
 from mnljax.models import LogitModel, Model, Trajectory
 from mnljax.models.coordinates import Coordinates
 from mnljax.models.kinds import continues
+from mnljax.models.labels import Labels, labels_of
 from mnljax.models.trajectory import takes_pieces
 from mnljax.planning import Plan
 from mnljax.pytree import Scalar
@@ -351,6 +352,7 @@ def _require_same_theta(model: LogitModel, stamp: Stamp) -> None:
             f"state is for d = {stamp.basis.dim}, but this model has d = {model.dim}; "
             "start from agent.init(model)"
         )
+    labels_of(model).require_same(Labels(features=stamp.features), "the model and the state")
     namings = stamp.basis.naming, model.basis.naming
     if not is_traced(namings) and not np.array_equal(*namings):
         raise ValueError(

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from mnljax.backend.matrices import matvec
 from mnljax.models import LogitModel
 from mnljax.models.basis import Basis
+from mnljax.models.labels import Names, labels_of
 from mnljax.pytree import Node, is_key
 from mnljax.validation import ROUNDING, array_module
 
@@ -37,11 +38,14 @@ class Stamp(Node):
     basis: Basis
     signature: Array
     digest: Array  # of all that a stored plan depends on, beside the features
+    features: Names | None = struct.field(pytree_node=False, default=None)  # their names, if any
 
     @classmethod
     def of(cls, model: LogitModel) -> Stamp:
         digest = fingerprint(model.plan_inputs())
-        return jax.lax.stop_gradient(cls(model.basis, model.signature, digest))
+        return jax.lax.stop_gradient(
+            cls(model.basis, model.signature, digest, labels_of(model).features)
+        )
 
     def same_probabilities(self, model: LogitModel) -> Array:
         return same_signature(self.signature, model.signature)

@@ -25,7 +25,8 @@ def complete_parts(results: "xr.Dataset") -> Parts:
             found[name] = whole
             continue
         for number, part in enumerate(unfinished.blocks(whole), 1):
-            size = f"{part['failed'][0].size:,} runs to episode {int(part.episode[-1]):,}"
+            runs = part["failed"][0].size
+            size = f"{runs:,} run{'s' * (runs > 1)} to episode {int(part.episode[-1]):,}"
             found[f"{name}, " * bool(name) + f"part {number}: {size}"] = part
     return found
 
@@ -47,10 +48,12 @@ class Lineup:
             [settings[x] for x in rows],
         )
 
+        parts = complete_parts(self.results)
+
         varied = [*dict.fromkeys(name for one in settings for name in one.options)]
         self.shown = [name for name in varied if self._is_shown(name)]
         self.tuned = [name for name in varied if name not in self.shown]
-        if results["failed"][0].size == 1:  # it cannot both choose a setting and report it
+        if not _can_tune(self.results, parts, self.shown):
             self.shown, self.tuned = varied, []
         lines = list(dict.fromkeys(selection.line_of(one, self.shown) for one in settings))
         self.names = [self._name(line) for line in lines]
@@ -59,7 +62,14 @@ class Lineup:
             raise ValueError(f"labels gives two agents the label {twice!r}; tell them apart")
         numbers = {line: number for number, line in enumerate(lines)}
         styles = [numbers[selection.line_of(one, self.shown)] for one in settings]
-        self.results = self.results.assign_coords({drawing.STYLE: ("agent", styles)})
+        style = dict(zip(self.results.agent.values.tolist(), styles, strict=True))
+        # Every setting, on all runs.
+        self.everything = {
+            name: part.assign_coords(
+                {drawing.STYLE: ("agent", [style[x] for x in part.agent.values])}
+            )
+            for name, part in parts.items()
+        }
 
     @property
     def title(self) -> str:
@@ -67,17 +77,9 @@ class Lineup:
         return self.results.attrs.get("title", "") if given is None else given
 
     @cached_property
-    def everything(self) -> Parts:
-        """Every setting, on all runs."""
-        return complete_parts(self.results)
-
-    @cached_property
     def best(self) -> Parts:
         """Each line's best setting in each environment."""
-        return {
-            name: selection.best_settings(part, self.shown) if part["failed"][0].size > 1 else part
-            for name, part in self.everything.items()
-        }
+        return {k: selection.best_settings(x, self.shown) for k, x in self.everything.items()}
 
     def named(self, parts: Parts, without: Collection[str] = ()) -> Parts:
         """With the names for a legend, which leave out these options."""
@@ -133,6 +135,16 @@ class Lineup:
             raise ValueError("labels gives two environments one label; tell them apart")
         each = np.broadcast_to(names, results.sizes["instance"]).tolist()
         return results.assign_coords(environment=("instance", [new[name] for name in each]))
+
+
+def _can_tune(results: "xr.Dataset", parts: Parts, shown: Sequence[str]) -> bool:
+    """Not on one run, which cannot both choose and report, nor while some settings are behind."""
+    lines = selection.groups(results, shown)
+    return all(
+        len(rows) == len(lines[name]) and (len(rows) == 1 or part["failed"][0].size > 1)
+        for part in parts.values()
+        for name, rows in selection.groups(part, shown).items()
+    )
 
 
 def _sets(label: str, option: str) -> bool:

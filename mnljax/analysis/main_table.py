@@ -36,7 +36,9 @@ def results_table(best: Mapping[str, "xr.Dataset"]) -> "pd.DataFrame":
         table = summary(part)[["regret", "low", "high"]]
         means, half_widths = differences(part, best_row(part))
         found[name] = table.assign(
-            best=np.isfinite(table["regret"]) & (means <= np.nan_to_num(half_widths)),
+            best=np.isfinite(table["regret"])
+            & (means <= np.nan_to_num(half_widths))
+            & (len(table) > 1),
             setting=table.index,
             edge=part["edge"].values if "edge" in part.coords else "",
         ).set_axis(pd.Index(part[drawing.NAME].values, name="agent"))
@@ -49,7 +51,7 @@ def rounded(mean: float, low: float, high: float) -> Entry:
     The mean follows it, with decimals up to its fourth digit.
     """
     sides = [high - mean, mean - low] if high - low > 1e-7 * abs(mean) else []
-    if sides and min(sides) >= _EVEN * max(sides):
+    if sides and min(sides) >= _EVEN * max(sides) and not 0 <= low <= mean < max(sides):
         sides = [max(sides)]
     size = max(abs(mean), *sides, 0) or 1
     power = 0 if 1e-3 <= size < 1e7 else math.floor(math.log10(size))

@@ -90,10 +90,11 @@ def _tidy_log_ticks(axis: Any) -> None:
     if axis.get_scale() == "log" and isinstance(axis.get_major_locator(), ticker.LogLocator):
         low, high = axis.get_view_interval()
         axis.set_minor_formatter(ticker.NullFormatter())
-        if high < 100 * low and low > 1e-3 and high < 1e5:
-            steps = ticker.LogLocator(subs=(1, 3) if axis.axis_name == "x" else (1, 2, 5))
-            axis.set_major_locator(steps if high > 5 * low else ticker.MaxNLocator(4))
+        if low > 1e-3 and high < 1e5:
             axis.set_major_formatter("{x:g}")
+            if high < 100 * low:
+                steps = ticker.LogLocator(subs=(1, 3) if axis.axis_name == "x" else (1, 2, 5))
+                axis.set_major_locator(steps if high > 5 * low else ticker.MaxNLocator(4))
 
 
 def _wrapped(text: str, inches: float) -> str:

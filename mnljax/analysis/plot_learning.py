@@ -109,6 +109,7 @@ def estimates(
         if "truth" in one:
             panel.plot(one.episode, one["truth"], "--", color="black", linewidth=1, label="Truth")
         panel.set(xlabel="Episode", ylim=_view(one, reach))
+        panel.locator_params("x", integer=True)
         panel.set_title(name, parse_math=False, fontsize="medium")
         panel.spines[["top", "right"]].set_visible(False)
     handles = drawing.labelled_lines(panels[-1])

@@ -14,8 +14,8 @@ _CAPTIONS = {
     "per": "Mean regret in an episode, averaged over short spans, with a 95% confidence band.",
     "comparison": "Final regret less that of the best agent, with paired 95% intervals.",
     "seconds": "Final regret against one run's share of its batch's time, without compiling.",
-    "sensitivity": "Final regret of every setting, on all runs, with 95% intervals.",
-    "diagnostic": "A diagnostic, averaged over short spans, with a 95% confidence band.",
+    "sensitivity": "Final regret against {}, on all runs, with 95% intervals.",
+    "diagnostic": "The diagnostic {}, averaged over short spans, with a 95% confidence band.",
 }
 _METHOD = (
     "Regret is computed exactly, from the true values of the policy played. Intervals are "
@@ -51,6 +51,19 @@ def edges(lineup: Lineup) -> Iterator[str]:
                 yield f"{name}" + f" on {where}" * bool(where) + f": {edge}."
 
 
+def cautions(lineup: Lineup) -> Iterator[str]:
+    for edge in edges(lineup):
+        yield f"At the edge of its grid, so a wider one may do better: {edge}"
+    timed = [
+        x["batch_size"].values for x in lineup.best.values() if {"seconds", "batch_size"} <= set(x)
+    ]
+    if any(x.min() < x.max() for x in timed):
+        yield (
+            "Batches differed in width, and a wider one takes less time for each run. "
+            "To compare times, set batch_size."
+        )
+
+
 def document(lineup: Lineup, figures: Sequence[str], width: float) -> str:
     parts = lineup.best.values()
     sizes = {(int(x.episode[-1]), x["failed"][0].size) for x in parts}
@@ -65,12 +78,12 @@ def document(lineup: Lineup, figures: Sequence[str], width: float) -> str:
         _float("table", len(parts) > 2, rf"\caption{{{caption}}}\smallskip\small", r"\input{table}")
     ]
     for name in figures:
-        text = latex_text(_CAPTIONS[name.partition("-")[0]])
+        text = latex_text(_CAPTIONS[name.partition("-")[0]].format(name.partition("-")[2]))
         content = rf"\includegraphics{{{name}.pdf}}"
         floats.append(
             _float("figure", width > WIDTHS["column"] + 0.3, "", content, rf"\caption{{{text}}}")
         )
-    body = [latex_text(x) + "\n" for x in (_METHOD, *edges(lineup))]
+    body = [latex_text(x) + "\n" for x in (_METHOD, *cautions(lineup))]
     return "\n".join([_PREAMBLE, *body, *floats, r"\end{document}", ""])
 
 

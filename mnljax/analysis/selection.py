@@ -90,7 +90,7 @@ def best_settings(results: "xr.Dataset", show: Collection[str] = ()) -> "xr.Data
     note = f"Settings were chosen on {used} of the {dim}s, and are reported on the other {left}."
     listed = settings_of(results)
     edges = [
-        _edges(listed[best], [listed[row] for row in own])
+        _edges(listed[best], [listed[row] for row in own]) * bool(means[own].max() > means[best])
         for best, own in zip(winners, settings.values(), strict=True)
     ]
     best = results.isel({dim: shown, "agent": winners})

@@ -1,5 +1,6 @@
 """Policies and episodes in the user's own words, and back."""
 
+import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -123,7 +124,11 @@ def _tabulated(model: LogitModel, rule: Callable[[int, Hashable], Any]) -> np.nd
             for action, share in chosen.items() if isinstance(chosen, Mapping) else [(chosen, 1)]:
                 place = places.get(action) if isinstance(action, Hashable) else None
                 if place is None or (share and not allowed[stage, state, place]):
-                    why = "none of the model's actions" if place is None else "forbidden there"
+                    why = (
+                        f"none of {reprlib.repr(list(places))}"
+                        if place is None
+                        else "forbidden there"
+                    )
                     raise ValueError(
                         f"policy plays {action!r} in state {labels[state]!r}, which is {why}"
                     )

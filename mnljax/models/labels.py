@@ -1,6 +1,7 @@
 """The user's own names for states, actions and features."""
 
 import numbers
+import re
 import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,12 @@ class Labels(Inert):
         names = getattr(self, kind)
         return str(index) if names is None else repr(names[index])
 
+    @cached_property
+    def resemble_indices(self) -> set[str]:
+        """The kinds in which a number may be a label or the index of another."""
+        own = {kind: getattr(self, kind) or () for kind in _KINDS[:2]}
+        return {k for k, x in own.items() if any(map(_is_number, x)) and x != tuple(range(len(x)))}
+
     def numbered(self, kind: str, name: str, column: Any) -> Any:
         """A column of labels, or a list of lists of them, as indices.
 
@@ -85,7 +92,7 @@ class Labels(Inert):
         found = {}
         for kind in _KINDS[:2]:
             exact = {label: place for place, label in enumerate(getattr(self, kind) or ())}
-            texts = {str(label): place for label, place in exact.items()}
+            texts = {as_text(label): place for label, place in exact.items()}
             found[kind] = (texts if len(texts) == len(exact) else {}) | exact
         return found
 
@@ -96,6 +103,11 @@ NO_LABELS = Labels()
 
 def labels_of(model: Any) -> Labels:
     return getattr(model, "labels", NO_LABELS)
+
+
+def as_text(label: Hashable) -> str:
+    """The same in every process, although a set's order is not."""
+    return re.sub(r"(?<=\{)[^{}]*(?=\})", lambda x: ", ".join(sorted(x[0].split(", "))), str(label))
 
 
 def coefficient_names(names: Names | None, dim: int) -> list[Hashable]:
@@ -153,6 +165,8 @@ def _place(places: dict[Hashable, int], label: Any) -> int:
         found = places.get(label, -1)
     except TypeError:
         return -1
+    if found < 0 and isinstance(label, str):
+        return places.get(as_text(label), -1)
     is_blank = found < 0 and isinstance(label, float) and label != label  # how pandas keeps None
     return places.get(None, -1) if is_blank else found
 

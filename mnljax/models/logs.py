@@ -13,6 +13,7 @@ from mnljax.models.kinds import Model, continues, require_model
 from mnljax.models.labels import labels_of
 from mnljax.models.rounds import checked_rounds
 from mnljax.models.trajectory import Trajectory
+from mnljax.precision import on_device
 
 # The fields of a model that a check reads. Others, such as the features, may be traced.
 _READ = "offsets", "successors", "payoffs", "state_cost", "action_cost"
@@ -101,11 +102,13 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
         return episodes
     names = [field.name for field in dataclasses.fields(episodes) if field.repr]
     given = {name: getattr(episodes, name) for name in names}
-    # Arrays of integers are what `logged` gives, and so are indices.
-    listed = {
-        k: x for k, x in given.items() if not (isinstance(x, np.ndarray) and x.dtype.kind == "i")
-    }
-    given = {name: numbers(name, x) for name, x in (given | _numbered(model, listed)).items()}
+    for name, kind in LABELLED.items():
+        if isinstance(given[name], np.ndarray) and kind in labels_of(model).resemble_indices:
+            raise ValueError(
+                f"{name} is a NumPy array, and this model's {kind} are labelled by numbers, so it "
+                "could mean either; pass a list of labels, or a JAX array of indices"
+            )
+    given = {name: numbers(name, x) for name, x in _numbered(model, given).items()}
     if one != (given["actions"].ndim == 1 + bool(model.step_shapes)):
         wanted = "one episode; for a batch, use replay" if one else "a batch of episodes"
         raise ValueError(f"actions has shape {given['actions'].shape}; pass {wanted}")
@@ -118,7 +121,7 @@ def checked_episodes(model: Model, episodes: Any, one: bool = False) -> Trajecto
     with jax.ensure_compile_time_eval():
         rows = model.completed(read_log(model, Rows(None, **given), observed))
         whole = _episodes(model, rows, observed)
-    return jax.tree.map(lambda column: column[0], whole) if one else whole
+        return jax.tree.map(lambda column: column[0], whole) if one else whole
 
 
 def _episodes(model: Any, rows: Rows, kept: np.ndarray | None = None) -> Trajectory:
@@ -140,4 +143,5 @@ def _episodes(model: Any, rows: Rows, kept: np.ndarray | None = None) -> Traject
     states = np.concatenate([steps.states, steps.next_states[:, -1:]], axis=1)
     whole = observed.all() and np.array_equal(states[:, 1:], steps.next_states)
     pieces = () if whole else (observed, steps.next_states)
-    return Trajectory(states, steps.actions, steps.outcomes, steps.rewards, *pieces)
+    found = Trajectory(states, steps.actions, steps.outcomes, steps.rewards, *pieces)
+    return on_device(found) if labels_of(model).resemble_indices else found

@@ -11,7 +11,8 @@ from mnljax import validation
 if TYPE_CHECKING:
     import pandas as pd
 
-_ANSWERS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "1.0": 1, "0.0": 0}
+_YES, _NO = ("1", "1.0", "true", "t", "yes", "y"), ("0", "0.0", "false", "f", "no", "n")
+_ANSWERS = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
 
 
 class ChoiceSets(NamedTuple):

@@ -51,6 +51,12 @@ class Fit(_Estimates):
         return pd.DataFrame({"coefficient": theta, "standard_error": errors, **interval}, index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if np.isinf(self.standard_errors).any():
+            warnings.warn(
+                "this fit has entries that its data do not determine, so their values are "
+                "arbitrary; drop a feature, or fit with regularization",
+                stacklevel=2,
+            )
         return np.array(self.theta, dtype, copy=copy)
 
     def _replace(self, **changes: Any) -> Fit:  # type: ignore[override]

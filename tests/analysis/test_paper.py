@@ -183,6 +183,7 @@ def test_a_files_report_is_checked_before_anything_runs(tmp_path):
         ((12.3456, 12.21, 12.48), ("12.35", ("0.14",), 0)),
         ((12345.6, 12000, 12700), ("12,346", ("354",), 0)),
         ((14.3515, 14.3491, 14.3582), ("14.35", ("0.01",), 0)),
+        ((21.0, 0.5, 46), ("21", ("25", "20"), 0)),
         ((43.0, 8.1, 160), ("43", ("117", "35"), 0)),
         ((2.5e-6, 2e-6, 3e-6), ("2.5", ("0.5",), -6)),
         ((7.123, np.nan, np.nan), ("7.12", (), 0)),
@@ -191,6 +192,16 @@ def test_a_files_report_is_checked_before_anything_runs(tmp_path):
 )
 def test_numbers_have_the_digits_that_their_interval_supports(numbers, text):
     assert main_table.rounded(*numbers) == text
+
+
+def test_settings_are_not_tuned_while_one_is_behind(results, no_figures):
+    own = results.isel(agent=[0, 1, 2], instance=[0]).drop_vars("seconds")
+    played = xr.full_like(own["failed"], 5, int) - 2 * (own["agent_radius"] < 10)
+    totals = own["cumulative_regret"].where(own.episode <= played)
+    table = table_of(report_of(own.assign(episodes_played=played, cumulative_regret=totals)))
+    assert table["agent"].tolist() == list(map(str, NAMES[:3]))
+    assert table["best"].tolist() == [False, True, False]
+    assert not any(table["edge"])
 
 
 def test_a_failed_agent_never_wins(no_figures):

@@ -233,3 +233,33 @@ def test_an_experiment_file_names_the_function(tmp_path):
     )
     envs = mj.load_experiment(tmp_path / "e.toml").envs
     assert [env.model.labels.actions for env in envs] == [(2, 1)] * 2
+
+
+def test_a_state_is_not_read_under_features_in_another_order(tmp_path):
+    first, second = (
+        from_function(queue, 0, [5], dict(x), 2).model
+        for x in (TASTES.items(), reversed(TASTES.items()))
+    )
+    agent = mj.agents.greedy()
+    state = agent.init(first)
+    mj.save_state(tmp_path / "state", agent, first, state)
+    with pytest.raises(ValueError, match="different features"):
+        agent.plan(KEY, second, state)
+    with pytest.raises(ValueError, match="different features"):
+        mj.load_state(tmp_path / "state", agent, second)
+    assert mj.load_state(tmp_path / "state", agent, first).episodes == 0
+
+
+def test_numbers_that_are_labels_are_never_taken_for_indices():
+    env = from_function(lambda s, a: [Outcome(s % 3 + 1, 0, reward=s)], 1, [1], [0], 3)
+    assert mj.rollout(KEY, mj.envs.continuing(env), np.ones((3, 1)), start=3).rewards[0] == 3
+    log = mj.logged(env.model, np.array([2]), np.array([1]), np.array([3]))
+    assert mj.labelled(env, log)["reward"].tolist() == [2]
+    with pytest.raises(ValueError, match="could mean either"):
+        mj.labelled(env, mj.Trajectory(np.array([1, 2]), [1]))
+
+
+def test_a_set_is_known_by_its_text_in_any_order():
+    model = from_function(lambda s, a: [Outcome(s, 0)], frozenset("ab"), ["x"], [0], 1).model
+    texts = ["frozenset({'a', 'b'})", "frozenset({'b', 'a'})"]
+    assert mj.logged(model, texts, ["x", "x"], texts).states.shape == (2, 2)

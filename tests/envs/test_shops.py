@@ -106,6 +106,9 @@ def test_tables_and_dicts_are_matched_by_name():
     labels = env.model.labels
     assert labels.features == ("poor: price", "poor: size", "rich: price", "rich: size")
     assert env.theta.tolist() == pytest.approx([-2, 1, -0.1, 1])
+    for table in pd.DataFrame(tastes), pd.DataFrame(tastes).T:
+        other = mj.envs.from_assortment(goods, goods["price"], table, 2, shelf=1, **options)
+        assert dict(zip(other.model.labels.features, other.theta, strict=True))["poor: price"] == -2
     assert labels.states == (("poor", 0), ("rich", 0), ("poor", 1), ("rich", 1))
     last = mj.labelled(env, mj.optimal_policy(env)).query("stage == 1")
     assert last["action"].tolist()[-2:] == [("tea",), ("jam",)]

@@ -144,6 +144,10 @@ def _checked_goods(attributes: Any, theta: Any, types: Names | None) -> _Goods:
 
 
 def _by_type(name: str, given: Any, types: Names) -> list[Any]:
+    if hasattr(given, "columns"):  # a table with a row or a column for each type
+        by_column = set(given.columns) == set(types) and set(given.index) != set(types)
+        is_named = by_column or set(given.index) == set(types)
+        given = dict((given if by_column else given.T).items()) if is_named else given.to_numpy()
     if isinstance(given, Mapping) and set(given) == set(types):
         return [given[kind] for kind in types]
     if isinstance(given, Mapping) or hasattr(given, "names") or len(given) != len(types):
@@ -189,6 +193,8 @@ def _levels(inventory: Any, count: int) -> np.ndarray:
     if validation.is_traced(inventory) or np.shape(inventory) not in ((), (count,)):
         raise ValueError(f"inventory sets the states; pass a Python integer, or {count} of them")
     units = np.broadcast_to(np.asarray(inventory, object), count).tolist()
+    if any(str(x) in ("nan", "<NA>") for x in units):
+        raise ValueError("inventory has a missing value; write numpy.inf if it never runs out")
     endless = np.array([x is None or x == math.inf for x in units])
     given = [0 if skipped else x for x, skipped in zip(units, endless, strict=True)]
     return (
