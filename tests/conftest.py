@@ -11,8 +11,11 @@ from hypothesis import settings
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-# Compiling is most of the tests' time, and this flag halves it. See `as_users_compile`.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+# Compiling is most of the tests' time, and these flags halve it. See `as_users_compile`.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+    " --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_parallel_codegen_split_count=1"
+)
 
 from mnljax.backend import caching, devices
 
@@ -46,6 +49,7 @@ def pytest_collection_modifyitems(config, items):
         mark = item.get_closest_marker("usually")
         return mark is None or (bool(mark.args) and item.callspec.id in mark.args)
 
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") in QUICK)  # they end evenly
     marked = [item for item in items if getattr(item.get_closest_marker("usually"), "args", ())]
     for _, cases in groupby(marked, lambda item: item.function):
         first, *_ = cases = list(cases)

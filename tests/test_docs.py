@@ -21,6 +21,8 @@ SLOW_PAGES = (
     "extending.md",
     "gradients.md",
     "data.md",
+    "changing.md",
+    "certified.md",
     "bandits.md",
     "experiments.md",
 )
@@ -37,7 +39,7 @@ def test_examples_run(page, request):
     assert "results" not in names or not names["results"]["failed"].any()
 
 
-@pytest.mark.usually("1-first-sweep", "3-your-own-mdp-and-bonus")
+@pytest.mark.usually("1-first-sweep")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_at_reduced_size_and_keep_their_outputs(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]

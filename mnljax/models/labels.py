@@ -48,8 +48,8 @@ class Labels(Inert):
     @cached_property
     def resemble_indices(self) -> set[str]:
         """The kinds in which a number may be a label or the index of another."""
-        own = {kind: getattr(self, kind) or () for kind in _KINDS[:2]}
-        return {k for k, x in own.items() if any(map(_is_number, x)) and x != tuple(range(len(x)))}
+        own = {kind: getattr(self, kind) for kind in self._numeric}
+        return {kind for kind, names in own.items() if names != tuple(range(len(names)))}
 
     def numbered(self, kind: str, name: str, column: Any) -> Any:
         """A column of labels, or a list of lists of them, as indices.
@@ -59,13 +59,17 @@ class Labels(Inert):
         names = getattr(self, kind)
         if names is None or column is None or isinstance(column, jax.Array):
             return column
-        cells = _cells(name, column)
+        may_be_indices = kind not in self._numeric
+        if may_be_indices and getattr(column, "dtype", np.dtype(object)).kind in "biuf":
+            return column
+        cells, places = _cells(name, column), self._places[kind]
         flat = cells.ravel().tolist()
         if flat and isinstance(flat[0], jax.Array):
             return column
-        if not any(map(_is_number, names)) and all(map(_is_number, flat)):
+        if may_be_indices and all(
+            _is_number(x) or (str(x).isdigit() and x not in places) for x in flat
+        ):
             return column
-        places = self._places[kind]
         found = np.array([_place(places, x) for x in flat], int).reshape(cells.shape)
         for at in np.argwhere(found < 0)[:1]:
             where = "row {}" if len(at) == 1 else "episode {}, step {}"
@@ -85,6 +89,11 @@ class Labels(Inert):
                         f"{these} have different {kind}: one has {first!r} where the other has "
                         f"{second!r}; give both the same, in the same order"
                     )
+
+    @cached_property
+    def _numeric(self) -> set[str]:
+        """The kinds of which some label is a number."""
+        return {kind for kind in _KINDS[:2] if any(map(_is_number, getattr(self, kind) or ()))}
 
     @cached_property
     def _places(self) -> dict[str, dict[Hashable, int]]:

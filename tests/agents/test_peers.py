@@ -47,9 +47,7 @@ RANDOMISED = {
 }
 
 
-@pytest.mark.usually(
-    "rrl_mnl-ragged", "orrl_mnl-blocks, shared, tight", "orrl_mnl-everything by stage"
-)
+@pytest.mark.usually("rrl_mnl-ragged", "orrl_mnl-blocks, shared, tight")
 @shapes
 @pytest.mark.parametrize("name", RANDOMISED)
 def test_randomised_agents_with_the_same_noise(name, shape):

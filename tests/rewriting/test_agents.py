@@ -33,7 +33,7 @@ def padded(problem):
 
 
 @pytest.mark.usually(
-    *(x for x in EVERY_AGENT if x not in ("greedy", "uniform", "ucrl_mnl_ll", "exp_ucrl"))
+    "logit_ucb", "certified_ucb", "ucrl_mnl_ol", "ucrl_mnl", "rrl_mnl", "exp_psrl", "ucbvi"
 )
 @pytest.mark.parametrize("name", [x for x in EVERY_AGENT if x not in ("greedy", "uniform")])
 def test_defaults_learn_as_well_after_every_rewriting(name, as_users_compile):
