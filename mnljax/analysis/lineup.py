@@ -1,15 +1,16 @@
 """Which agents a report shows, under which names and in which colours."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mnljax.analysis import drawing, selection
 from mnljax.experiments import unfinished
 from mnljax.experiments.labels import Label
-from mnljax.experiments.report_options import ReportOptions, is_named
+from mnljax.experiments.report_options import ReportOptions, is_among, is_named
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,40 +36,31 @@ class Lineup:
     """A *line* is an agent with one value of each option that is shown. The others are tuned."""
 
     def __init__(self, results: "xr.Dataset", options: ReportOptions) -> None:
-        results, self.options = selection.whole(results), options
-        settings = selection.settings_of(results)
-        places = (
-            results[x].values.tolist() for x in ("environment", "problem") if x in results.coords
-        )
-        options.check(settings, [name for names in places for name in np.ravel(names).tolist()])
-        ranks = _ranks(options.agents, settings)
-        rows = sorted(ranks, key=ranks.__getitem__)
-        self.results, settings = (
-            self._relabelled(results.isel(agent=rows)),
-            [settings[x] for x in rows],
-        )
+        self.options = options
+        self.results = self._relabelled(self._chosen(selection.whole(results)))
+        settings, parts = selection.settings_of(self.results), complete_parts(self.results)
 
-        parts = complete_parts(self.results)
-
-        varied = [*dict.fromkeys(name for one in settings for name in one.options)]
-        self.shown = [name for name in varied if self._is_shown(name)]
-        self.tuned = [name for name in varied if name not in self.shown]
+        axes = defaultdict(set)
+        for setting in settings:
+            for option, value in setting.options.items():
+                axes[setting.group, option].add(value)
+        self.varied = [*dict.fromkeys(option for _, option in axes)]
+        self.shown = {".".join(axis) for axis, x in axes.items() if self._is_shown(*axis, x)}
         if not _can_tune(self.results, parts, self.shown):
-            self.shown, self.tuned = varied, []
-        lines = list(dict.fromkeys(selection.line_of(one, self.shown) for one in settings))
-        self.names = [self._name(line) for line in lines]
-        if len(set(self.names)) < len(lines):
-            twice = next(name for name in self.names if self.names.count(name) > 1)
-            raise ValueError(f"labels gives two agents the label {twice!r}; tell them apart")
-        numbers = {line: number for number, line in enumerate(lines)}
-        styles = [numbers[selection.line_of(one, self.shown)] for one in settings]
-        style = dict(zip(self.results.agent.values.tolist(), styles, strict=True))
+            self.shown = set(self.varied)
+        self.tuned = [*dict.fromkeys(x for own, x in axes if not is_among(self.shown, own, x))]
+
+        lines = [selection.line_of(setting, self.shown) for setting in settings]
+        numbers = {line: number for number, line in enumerate(dict.fromkeys(lines))}
+        self.names = list(map(self._name, numbers))
+        for name, times in Counter(self.names).most_common(1):
+            if times > 1:
+                raise ValueError(f"labels gives two agents the label {name!r}; tell them apart")
+        styles = dict(zip(self.results.agent.values, map(numbers.get, lines), strict=True))
         # Every setting, on all runs.
         self.everything = {
-            name: part.assign_coords(
-                {drawing.STYLE: ("agent", [style[x] for x in part.agent.values])}
-            )
-            for name, part in parts.items()
+            name: x.assign_coords({drawing.STYLE: ("agent", list(map(styles.get, x.agent.values)))})
+            for name, x in parts.items()
         }
 
     @property
@@ -82,13 +74,15 @@ class Lineup:
         return {k: selection.best_settings(x, self.shown) for k, x in self.everything.items()}
 
     def named(self, parts: Parts, without: Collection[str] = ()) -> Parts:
-        """With the names for a legend, which leave out these options."""
+        """With the names for a legend, which leave out these options wherever they are tuned."""
 
-        def names(part: "xr.Dataset") -> list[str]:
-            settings = selection.settings_of(part)
-            return [self._name(selection.line_of(x, x.options.keys() - without)) for x in settings]
+        def name(setting: Label) -> str:
+            return self._name(selection.line_of(setting, self.shown | (setting.options.keys() - without)))
 
-        return {k: x.assign_coords({drawing.NAME: ("agent", names(x))}) for k, x in parts.items()}
+        return {
+            where: x.assign_coords({drawing.NAME: ("agent", [*map(name, selection.settings_of(x))])})
+            for where, x in parts.items()
+        }
 
     def for_tables(self, parts: Parts) -> Parts:
         """With each setting under the report's name for it."""
@@ -96,15 +90,23 @@ class Lineup:
             k: x.assign_coords(agent=x[drawing.NAME].values) for k, x in self.named(parts).items()
         }
 
-    def _is_shown(self, name: str) -> bool:
+    def _chosen(self, results: "xr.Dataset") -> "xr.Dataset":
+        """The settings that `agents` names, in the order of the first name that fits each."""
+        settings, names = selection.settings_of(results), self.options.agents
+        places = (np.ravel(results[x]) for x in ("environment", "problem") if x in results.coords)
+        self.options.check(settings, [str(name) for own in places for name in own])
+        rows = (row for name in names for row, own in enumerate(settings) if is_named(name, own))
+        return results.isel(agent=[*dict.fromkeys(rows)]) if names else results
+
+    def _is_shown(self, agent: str, option: str, values: set[Any]) -> bool:
         """Words, and a switch between 0 and 1, are taken for an ablation. So is what is named."""
-        if name in self.options.tune or name in self.options.show:
-            return name in self.options.show
-        values = self.results[f"agent_{name}"].values
-        is_switch = values.dtype.kind != "f" or set(values[~np.isnan(values)]) == {0, 1}
-        return is_switch or any(
-            _sets(x, name) for x in (*self.options.agents, *self.options.labels)
-        )
+        told = self.options
+        for axis in f"{agent}.{option}", option:
+            if axis in (*told.tune, *told.show):
+                return axis in told.show
+        numbers = set(map(selection.as_number, values))
+        named = (x for x in (*told.agents, *told.labels) if x.startswith(f"{agent} ("))
+        return None in numbers or numbers == {0, 1} or any(_sets(x, option) for x in named)
 
     def _name(self, line: Label) -> str:
         """The label that says the most about it, with any options that this leaves open."""
@@ -137,7 +139,7 @@ class Lineup:
         return results.assign_coords(environment=("instance", [new[name] for name in each]))
 
 
-def _can_tune(results: "xr.Dataset", parts: Parts, shown: Sequence[str]) -> bool:
+def _can_tune(results: "xr.Dataset", parts: Parts, shown: Collection[str]) -> bool:
     """Not on one run, which cannot both choose and report, nor while some settings are behind."""
     lines = selection.groups(results, shown)
     return all(
@@ -149,11 +151,3 @@ def _can_tune(results: "xr.Dataset", parts: Parts, shown: Sequence[str]) -> bool
 
 def _sets(label: str, option: str) -> bool:
     return any(f"{before}{option}=" in label for before in "(, ")
-
-
-def _ranks(names: Sequence[str], settings: Sequence[Label]) -> dict[int, int]:
-    """For each row that is chosen, the place of the first name that fits it."""
-    if not names:
-        return dict.fromkeys(range(len(settings)), 0)
-    fits = ([is_named(name, setting) for name in names] for setting in settings)
-    return {row: own.index(True) for row, own in enumerate(fits) if any(own)}

@@ -103,12 +103,9 @@ def _wrapped(text: str, inches: float) -> str:
 
 def _two_lines(label: str, inches: float) -> str:
     """What is in brackets goes below, unless all fits."""
-    fits = len(label) <= inches * _LETTERS_PER_INCH
-    return (
-        label
-        if fits
-        else "\n".join(_wrapped(x, inches + 0.3) for x in label.replace(" (", "\n(").split("\n"))
-    )
+    if len(label) <= inches * _LETTERS_PER_INCH:
+        return label
+    return "\n".join(_wrapped(x, inches + 0.3) for x in label.replace(" (", "\n(").split("\n"))
 
 
 def _legend(figure: "Figure", entries: Mapping[str, Any], width: float) -> float:

@@ -73,9 +73,9 @@ def _figures(lineup: Lineup, best: Parts) -> dict[str, tuple[Parts, Callable]]:
         figures["comparison"] = rivals, plot.shortfall
     if timed := {k: x for k, x in best.items() if "seconds" in x and (x["seconds"] > 0).any()}:
         figures["seconds"] = timed, plot.seconds
-    for option in *lineup.tuned, *lineup.shown:
+    for option in lineup.varied:
         # The values of a shown option have their own colours, so they are not joined.
-        named = lineup.named(lineup.everything, without=[option] * (option in lineup.tuned))
+        named = lineup.named(lineup.everything, without=[option])
         draw = partial(plot.sensitivity, option=option)
         figures[f"sensitivity-{option}"] = _having(named, option), draw
     for name in map(str, results.data_vars):
@@ -123,7 +123,7 @@ def _tables(lineup: Lineup) -> Mapping[str, Any]:
     found = {"summary": stacked(best, _summary)}
     if rivals := _with_rivals(best):
         found["comparison"] = stacked(rivals, compare)
-    if lineup.tuned or lineup.shown:
+    if lineup.varied:
         found["settings"] = stacked(lineup.for_tables(lineup.everything), _summary)
     if unfinished.PLAYED in lineup.results:
         found["progress"] = unfinished.progress(lineup.results)

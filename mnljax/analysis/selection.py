@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mnljax.experiments.labels import Label
+from mnljax.experiments.report_options import is_among
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -51,7 +52,8 @@ def settings_of(results: "xr.Dataset") -> list[Label]:
 
 def line_of(setting: Label, show: Collection[str]) -> Label:
     """What the settings have in common that compete for one line of a figure."""
-    return Label(setting.group, {k: x for k, x in setting.options.items() if k in show})
+    shown = {k: x for k, x in setting.options.items() if is_among(show, setting.group, k)}
+    return Label(setting.group, shown)
 
 
 def groups(results: "xr.Dataset", show: Collection[str] = ()) -> dict[str, np.ndarray]:
@@ -69,8 +71,9 @@ def best_settings(results: "xr.Dataset", show: Collection[str] = ()) -> "xr.Data
     returned, for all agents, so the winner's luck does not flatter it. With one seed, instances
     are divided in that way instead. With nothing to choose, all seeds are returned.
 
-    The options in `show` are not tuned: each of their values gets a best setting of its own. The
-    coordinate `edge` names any option whose best value is the least or the greatest tried.
+    The options in `show` are not tuned: each of their values gets a best setting of its own. Write
+    `AGENT.OPTION` for one agent's. The coordinate `edge` names any option whose best value is the
+    least or the greatest tried.
     """
     show = [show] if isinstance(show, str) else show
     results, settings = whole(results), groups(results, show)
@@ -100,15 +103,15 @@ def best_settings(results: "xr.Dataset", show: Collection[str] = ()) -> "xr.Data
 def _edges(best: Label, rivals: list[Label]) -> str:
     found = []
     for name, value in best.options.items():
-        tried = {_number(one.options.get(name)) for one in rivals} - {None}
-        if len(tried) > 1 and (own := _number(value)) in (min(tried), max(tried)):
+        tried = {as_number(one.options.get(name)) for one in rivals} - {None}
+        if len(tried) > 1 and (own := as_number(value)) in (min(tried), max(tried)):
             found.append(
                 f"{name}={own:g} is the {'least' if own == min(tried) else 'greatest'} tried"
             )
     return ", and ".join(found)
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     """An axis that also has words, such as "auto", keeps its numbers as text."""
     with suppress(TypeError, ValueError):
         return float(value)

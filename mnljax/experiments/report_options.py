@@ -1,7 +1,7 @@
 """What a report shows and how, as the command line and an experiment file's [report] say it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -41,7 +41,8 @@ class ReportOptions:
     def check(self, settings: Sequence[Label], environments: Iterable[str]) -> None:
         """Raise if it names something that the experiment lacks."""
         agents = [*dict.fromkeys(one.group for one in settings)]
-        options = [*dict.fromkeys(name for one in settings for name in one.options)]
+        axes = (x for one in settings for k in one.options for x in (k, f"{one.group}.{k}"))
+        options = [*dict.fromkeys(axes)]
         for name in self.agents:
             if not any(is_named(name, one) for one in settings):
                 raise ValueError(f"agents names an {validation.unknown('agent', name, agents)}")
@@ -64,6 +65,10 @@ def report_options(document: Document) -> ReportOptions:
         raise document.error(("report",), "expected a table; put its options under [report]")
     with document.blame(("report",) * bool(table)):
         return ReportOptions.of(table)
+
+
+def is_among(axes: Collection[str], agent: str, option: str) -> bool:
+    return option in axes or f"{agent}.{option}" in axes
 
 
 def is_named(name: str, setting: Label) -> bool:

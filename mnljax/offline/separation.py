@@ -78,7 +78,8 @@ def _furthest(
     most = min(_ROWS_PER_ROUND * rows.shape[-1], rows.shape[1])
     while True:
         violations = np.where(held, 0, _violations(rows, tied, direction))
-        if not (todo := (violations > RESOLUTION).any(axis=1)).any():
+        # An answer uses all its slack, so rows like the held ones would come in one by one.
+        if not (todo := (violations > 2 * RESOLUTION).any(axis=1)).any():
             return direction
         worst = np.argpartition(np.where(held, np.inf, -violations), most - 1)[:, :most]
         np.put_along_axis(held, worst, True, axis=1)

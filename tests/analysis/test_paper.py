@@ -194,6 +194,18 @@ def test_numbers_have_the_digits_that_their_interval_supports(numbers, text):
     assert main_table.rounded(*numbers) == text
 
 
+def test_one_agents_axis_does_not_decide_anothers(no_figures):
+    names = [*mj.grid("a", dict, radius=["auto", 1]), *mj.grid("b", dict, radius=[2, 3])]
+    results = with_grid(np.ones((4, 1, 4, 2)), names)
+
+    def shown(**options):
+        return table_of(report_of(results, **options))["agent"].tolist()
+
+    assert shown() == ["a (radius=auto)", "a (radius=1)", "b"]
+    assert shown(agents=["b", "a (radius=1)"]) == ["b", "a (radius=1)"]
+    assert shown(tune="radius", show="b.radius") == ["a", "b (radius=2)", "b (radius=3)"]
+
+
 def test_settings_are_not_tuned_while_one_is_behind(results, no_figures):
     own = results.isel(agent=[0, 1, 2], instance=[0]).drop_vars("seconds")
     played = xr.full_like(own["failed"], 5, int) - 2 * (own["agent_radius"] < 10)
