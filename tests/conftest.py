@@ -1,6 +1,7 @@
 import gc
 import os
-from itertools import groupby
+from collections import defaultdict
+from itertools import count, groupby
 from unittest import mock
 
 import jax
@@ -44,8 +45,11 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     def is_usual(item):
         mark = item.get_closest_marker("usually")
+        if mark and "every" in mark.kwargs:
+            return next(met[item.function]) % mark.kwargs["every"] == 0
         return mark is None or (bool(mark.args) and item.callspec.id in mark.args)
 
+    met = defaultdict(count)
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") in QUICK)  # they end evenly
     marked = [item for item in items if getattr(item.get_closest_marker("usually"), "args", ())]
     for _, cases in groupby(marked, lambda item: item.function):
@@ -53,8 +57,9 @@ def pytest_collection_modifyitems(config, items):
         missing = {*first.get_closest_marker("usually").args} - {x.callspec.id for x in cases}
         assert not missing or config.args_source is config.ArgsSource.ARGS, (first.nodeid, missing)
     if not config.getoption("exhaustive"):
-        config.hook.pytest_deselected(items=[item for item in items if not is_usual(item)])
-        items[:] = filter(is_usual, items)
+        usual = {item: is_usual(item) for item in items}
+        config.hook.pytest_deselected(items=[item for item in items if not usual[item]])
+        items[:] = filter(usual.get, items)
 
 
 @pytest.fixture(autouse=True)

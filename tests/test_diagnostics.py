@@ -89,6 +89,7 @@ def test_an_unknown_diagnostic_is_refused():
         mj.sweep(mj.envs.riverswim(), mj.agents.greedy(), 1, 10**6, diagnostics=["coverd"])
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("name", ["ucrl_mnl_ol", "ucrl_vtr"])
 def test_the_summary_says_when_an_agent_is_clipped_although_some_steps_are_certain(name):
     agents = {

@@ -53,6 +53,7 @@ def compiled_bytes(env, agent, asked, width):
     return used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
 
 
+@pytest.mark.usually(every=3)
 @pytest.mark.parametrize(
     ("agent", "outcomes", "diagnostics"),
     [("psrl", 20, False), ("ucrl_vtr", 20, False), ("ucbvi", 2, True)],

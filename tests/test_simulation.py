@@ -140,6 +140,7 @@ for name in {".".join(home.split(".")[:2]): name for home, name in homes.items()
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.usually
 def test_forward_derivatives_pass_outcomes_that_only_some_stages_have():
     model, agent = (
         mj.envs.random_mnl(KEY, outcomes=2, horizon=3).model,

@@ -1,7 +1,7 @@
 """Which agents a report shows, under which names and in which colours."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -77,10 +77,14 @@ class Lineup:
         """With the names for a legend, which leave out these options wherever they are tuned."""
 
         def name(setting: Label) -> str:
-            return self._name(selection.line_of(setting, self.shown | (setting.options.keys() - without)))
+            return self._name(
+                selection.line_of(setting, self.shown | (setting.options.keys() - without))
+            )
 
         return {
-            where: x.assign_coords({drawing.NAME: ("agent", [*map(name, selection.settings_of(x))])})
+            where: x.assign_coords(
+                {drawing.NAME: ("agent", [*map(name, selection.settings_of(x))])}
+            )
             for where, x in parts.items()
         }
 

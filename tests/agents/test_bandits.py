@@ -84,7 +84,7 @@ def test_ts_mnl_draws_from_its_normal(shelf):
     np.testing.assert_allclose(white @ white.T / 4000, np.eye(2), atol=0.08)
 
 
-@pytest.mark.usually("3")
+@pytest.mark.usually
 @pytest.mark.parametrize("shelf", [1, 3])
 def test_the_certified_bounds_hold_the_whole_mixture_set(shelf):
     """The set is found on a grid, with its evidence by quadrature."""

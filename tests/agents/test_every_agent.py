@@ -15,16 +15,15 @@ FINITE = {
     "dense": mj.envs.random_mnl(KEY, states=4, actions=3, outcomes=2, dim=2, horizon=3),
     "blocks": mj.envs.riverswim(3, 4),
 }
-USUAL = {"dense": ["ucrl_mnl_ol", "logit_ucb", "psrl"], "blocks": ["certified_ucb", "ucrl_mnl"]}
 
 
-@pytest.mark.usually("uniform")
+@pytest.mark.usually
 @pytest.mark.parametrize("name", EVERY_AGENT)
 def test_conforms_on_every_kind_of_model(name):
     mj.check_agent(EVERY_AGENT[name]())
 
 
-@pytest.mark.usually(*(f"{name}-{env}" for env in USUAL for name in USUAL[env]))
+@pytest.mark.usually("logit_ucb-dense", "ucrl_mnl-blocks", "ucrl_mnl_ol-dense")
 @pytest.mark.parametrize(("name", "env"), list(product(EVERY_AGENT, FINITE)))
 def test_conforms_with_a_gpus_form_of_the_sweep(name, env, monkeypatch):
     """The check compares that sweep with single runs, which keep a CPU's form."""

@@ -35,6 +35,7 @@ def test_optimistic_theta_is_in_the_set_and_as_good_as_slsqp(case):
             assert data.value(theta.ravel()) >= best - 1e-3
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("case", [cases.family, cases.linear])
 def test_plan_is_optimal_for_the_chosen_theta(case):
     (env, data, _), agent = case(), mj.agents.exp_psrl(warm_up=0)
@@ -117,6 +118,7 @@ def test_one_sweep_learns_every_kind_of_model(factory):
         assert np.isnan(rates.sel(instance="LQ"))
 
 
+@pytest.mark.usually
 def test_warm_up_plays_noise_and_is_counted_in_the_regret():
     env = mj.envs.laplacian()
     results = mj.sweep(env, mj.agents.exp_psrl(), 1000, 40).squeeze()
@@ -157,6 +159,7 @@ def test_a_full_penalty_conforms(case):
     mj.check_agent(mj.agents.exp_psrl(penalty=penalty, sampler="laplace"), env)
 
 
+@pytest.mark.usually
 def test_tied_actions_are_tried_evenly():
     env, agent = mj.envs.decoy_chain(KEY, states=3, actions=4, horizon=4), mj.agents.exp_ucrl()
     plans = jax.vmap(agent.plan, (0, None, None))(

@@ -21,13 +21,7 @@ CASES = {
 }
 
 
-@pytest.mark.usually(
-    "family in blocks",
-    "factored, diagonal penalty",
-    "MNL by stage, full penalty",
-    "linear",
-    "linear, full penalty",
-)
+@pytest.mark.usually("family in blocks", "linear, full penalty", "linear")
 @pytest.mark.parametrize("name", CASES)
 def test_estimate_minimises_the_loss_and_the_set_is_its_sublevel_set(name):
     (case, kind), rng = CASES[name], np.random.default_rng(0)

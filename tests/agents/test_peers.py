@@ -86,6 +86,7 @@ def test_ucbvi(shape, bonus, radius):
         assert_allclose(agent.plan(key, model, state).q, oracle.q(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("bonus", ["hoeffding", "bernstein"])
 def test_ucbvi_with_the_papers_bonus_once_it_is_under_the_cap(bonus):
     problem = random_problem(S=2, A=1, H=3, shared=True)

@@ -59,7 +59,7 @@ def test_features_may_gain_or_lose_their_blocks(dense_first):
     assert_allclose(*(agent.estimate(old.model, x) for x in ends), atol=1e-3)
 
 
-@pytest.mark.usually("ucrl_mnl", "certified_ucb")
+@pytest.mark.usually("ucrl_mnl")
 @pytest.mark.parametrize("name", ["ucrl_mnl", "certified_ucb", "exp_psrl"])
 def test_counts_are_refused_under_other_features_and_kept_under_other_rewards(name):
     agent, sale = getattr(mj.agents, name)(), shop(10, 15, 20, swayed_by=(20, 35, 50))
@@ -81,6 +81,7 @@ def test_counts_are_refused_under_other_features_and_kept_under_other_rewards(na
         assert np.isnan(traced.policy).all()
 
 
+@pytest.mark.usually(every=3)
 @pytest.mark.parametrize("name", ["ucbvi", "ucrl_vtr", "ucrl_mnl_ll"])
 def test_a_stored_plan_follows_new_rewards(name):
     first, agent = written.random_written(0, S=2, A=2, U=2, d=1, H=2), getattr(mj.agents, name)()

@@ -17,6 +17,7 @@ def least_product(problem, thetas):
     return min(problem.p(h, s, a, theta).min() for h, s, a in pairs for theta in thetas(h)) ** 2
 
 
+@pytest.mark.usually
 @given(st.integers(0, 1000), st.sampled_from([2, 4]))
 def test_kappa_against_a_search_of_the_ball(seed, outcomes):
     problem = random_problem(seed, S=2, A=1, H=2, d=2, U=outcomes, extras=True, ragged=outcomes > 2)

@@ -112,6 +112,7 @@ def test_an_agent_that_holds_a_plan_makes_a_new_one_for_new_rewards():
     assert not mj.sweep(env, agents, 1, 6)["regret"].any()
 
 
+@pytest.mark.usually
 def test_a_run_goes_on_across_a_switch_and_a_certificate_claims_nothing():
     env, agent = mj.envs.abrupt_switch(KEY, at=250, states=3, horizon=4), mj.agents.certified_ucb()
     whole, half = (mj.run(KEY, env, agent, n) for n in (300, 200))

@@ -31,6 +31,7 @@ def tabular_value(transitions, rewards, horizon, start=0):
     return Discrete.over_states(features, offsets, rewards, horizon, initial).value([0])
 
 
+@pytest.mark.usually(every=3)
 @pytest.mark.parametrize(
     "case",
     [

@@ -78,6 +78,7 @@ def test_uniform_play_keeps_to_what_is_allowed():
     assert_allclose(mj.run(KEY, ENV, mj.agents.uniform(), 1).regret, expected, rtol=1e-5)
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("name", ["ucrl_mnl_ol", "ucbvi"])
 def test_values_that_are_all_clipped_tie_only_allowed_actions(name):
     agent = getattr(mj.agents, name)(constants="theory")

@@ -26,6 +26,7 @@ def test_values_match_the_lyapunov_recursion(seed, sizes, noise):
     assert value == pytest.approx(data.value(theta, gains, noise), rel=1e-4)
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("env", [mj.envs.laplacian, lambda: cases.linear(1, 3, 2)[0]])
 def test_exact_costs_agree_with_monte_carlo(env):
     mj.check_env(env())

@@ -46,6 +46,7 @@ def test_a_finished_folder_has_the_results_of_memory_and_compiles_nothing(
     assert not compilations
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize(
     ("change", "episodes", "note"),
     [

@@ -196,6 +196,7 @@ def test_an_array_file_that_needs_pickle_is_not_loaded(tmp_path):
         mj.load_experiment(tmp_path / "e.toml")
 
 
+@pytest.mark.usually
 def test_a_suite_is_several_problems_and_one_shape_is_one_program(load, compilations):
     suite = load("seeds = 1\nepisodes = 1\n[envs.suite]\n[agents.uniform]")
     assert suite.instance_coordinates["environment"][1][:2] == ["random", "blind river"]

@@ -53,6 +53,7 @@ def doubled():
     return sweep(agents=Wanderer(2.0), **SIZE | {"seeds": 8})
 
 
+@pytest.mark.usually(every=3)
 @pytest.mark.parametrize(
     "edit",
     [

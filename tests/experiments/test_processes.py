@@ -98,6 +98,7 @@ def test_several_devices_give_the_results_of_one(tmp_path):
     assert_same(mj.load_results(tmp_path / "out"), whole)
 
 
+@pytest.mark.usually
 def test_two_distributed_processes_give_the_results_of_one(tmp_path):
     whole = experiment(tmp_path, 50)
     with socket.create_server(("127.0.0.1", 0)) as free:

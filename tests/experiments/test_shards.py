@@ -48,6 +48,7 @@ def test_a_second_process_is_refused_unless_it_is_another_shard(tmp_path, held, 
     locks.release()
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("numbers", [(2, 0, 1), (1, 2, 3)])
 def test_the_last_shard_merges_also_from_copied_folders(tmp_path, played, numbers):
     *early, last = numbers
@@ -74,6 +75,7 @@ def test_shards_of_two_problems_are_not_merged(tmp_path):
     np.testing.assert_allclose(final, 120, rtol=1e-6)
 
 
+@pytest.mark.usually
 def test_shards_on_instances_of_two_shapes_know_each_others_code(tmp_path):
     size = {"envs": [ENVS[0], mj.envs.riverswim(3, 4)], "agents": Wanderer()}
     run(tmp_path / "a", (0, 2), **size)

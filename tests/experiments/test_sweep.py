@@ -232,7 +232,7 @@ def test_a_gpu_takes_far_wider_tiles():
         assert len(plan(mj.envs.random_mnl(KEY), AGENT, 100_000, [GPU] * cards)) == cards
 
 
-@pytest.mark.usually("40-ucrl_mnl_ol", "40-exp_psrl", "3-rrl_mnl")
+@pytest.mark.usually("40-ucrl_mnl_ol")
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("dim", [3, 40])
 def test_the_sweep_lowers_for_cuda_at_full_precision(name, dim):

@@ -37,13 +37,7 @@ def test_a_matrix_that_is_not_definite_gives_nan():
     assert np.isnan(linalg.inverse_cholesky(-np.eye(40))[0, 0])
 
 
-@pytest.mark.usually(
-    "of_pairs0-of_runs0-5-20",
-    "of_pairs0-of_runs0-3-70",
-    "of_pairs1-of_runs1-21-4",
-    "of_pairs2-of_runs2-5-20",
-    "of_pairs3-of_runs3-19-23",
-)
+@pytest.mark.usually("of_pairs0-of_runs0-5-20", "of_pairs1-of_runs1-21-4")
 @pytest.mark.parametrize(("outcomes", "size"), [(5, 20), (3, 70), (21, 4), (19, 23)])
 @pytest.mark.parametrize(
     ("of_pairs", "of_runs"),

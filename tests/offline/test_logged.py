@@ -147,6 +147,7 @@ def test_update_checks_and_completes_a_trajectory(river):
         agent.update(model, counts, mj.Trajectory([[0, 0]], [[1]]))
 
 
+@pytest.mark.usually(every=3)
 @pytest.mark.parametrize(
     "name", ["logit_ucb", "rrl_mnl", "ucrl_mnl", "certified_ucb", "ucrl_vtr", "ucbvi", "exp_psrl"]
 )

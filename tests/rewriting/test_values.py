@@ -87,6 +87,7 @@ def from_gymnasium(problem, table):
     return mj.envs.from_gymnasium(env, 5, initial_state=problem.initial)
 
 
+@pytest.mark.usually("from_tabular", "from_factored", "from_exponential_family", "from_gymnasium")
 @pytest.mark.parametrize(
     "importer", [from_tabular, from_factored, flattened, from_exponential_family, from_gymnasium]
 )
@@ -167,6 +168,7 @@ def test_an_environment_that_is_traced_keeps_its_digits_too():
     assert_allclose(regret, expected, atol=1e-5 * problem.unit)
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize("penalty", [1e5, 1e6, 1e9, 1e30, np.finfo(float).max, np.inf])
 def test_two_penalised_actions(penalty):
     rng = np.random.default_rng(0)
@@ -184,6 +186,7 @@ def test_two_penalised_actions(penalty):
     assert played.regret[-100:].mean() < 0.01
 
 
+@pytest.mark.usually(every=2)
 @pytest.mark.parametrize(
     ("rewards", "horizon"),
     [
