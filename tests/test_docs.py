@@ -21,6 +21,8 @@ SLOW_PAGES = (
     "extending.md",
     "gradients.md",
     "data.md",
+    "sweeps.md",
+    "continuing.md",
     "changing.md",
     "certified.md",
     "bandits.md",

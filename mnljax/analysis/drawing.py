@@ -92,7 +92,8 @@ def lines(results: "xr.Dataset") -> Iterator[Line]:
 
 def spread(episodes: np.ndarray, log: bool, points: int = _MOST_POINTS) -> np.ndarray:
     """The positions of at most this many recorded episodes, the first and the last among them."""
-    wanted = (np.geomspace if log else np.linspace)(episodes[0], episodes[-1], points)
+    spacing: Any = np.geomspace if log else np.linspace
+    wanted = spacing(episodes[0], episodes[-1], points)
     return np.unique(np.searchsorted(episodes, wanted - 1e-6))
 
 

@@ -55,7 +55,7 @@ def mean_band(
     least, most = sample.min(axis=-1), sample.max(axis=-1)
     if size < _ENOUGH:
         least, most = np.minimum(least, within[0]), np.maximum(most, within[1])
-    ends = np.minimum(np.maximum(low, least), mean), np.maximum(np.minimum(high, most), mean)
+    ends = np.clip(low, least, mean), np.clip(high, mean, np.maximum(most, mean))
     return Band(*(like.copy(data=x) for x in (mean, *ends)))
 
 

@@ -42,7 +42,8 @@ def policy(problem: Any, policy: Any = None, ax: "Axes | None" = None) -> "Axes"
     shares = (policy * possible[..., None])[np.ix_(stages, states)]
     uses = shares.sum(axis=(0, 1))
     used = np.flatnonzero(uses)
-    named = np.sort(used[np.argsort(-uses[used], kind="stable")[: len(drawing.COLOURS)]])
+    commonest = sorted(used.tolist(), key=lambda action: -uses[action])
+    named = sorted(commonest[: len(drawing.COLOURS)])
     # Where there are enough colours, an action has the same one under every policy.
     numbers = named if model.actions <= len(drawing.COLOURS) else range(len(named))
     colours = np.array([to_rgb(_OTHERS)] * model.actions + [to_rgb("white")])

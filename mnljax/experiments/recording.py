@@ -97,7 +97,8 @@ class Thinning:
         """From the next `count` episodes, a row for each span that they touch, and its end."""
         episodes = self.done + 1 + np.arange(count)
         spans = self._ends.searchsorted(episodes)
-        ends = np.minimum(self._ends[spans[0] : spans[-1] + 1], episodes[-1])
+        touched: Any = self._ends[spans[0] : spans[-1] + 1]  # mypy is slow on nested NumPy calls
+        ends = np.minimum(touched, self.done + count)
         self.done += count
         if self._ends[spans[-1]] == spans[-1] + 1:  # every episode so far is recorded
             return dict(record) if count > _FEW_SPANS else _first_rows(record), ends

@@ -118,7 +118,8 @@ def _of_piece(choices: Choices, theta: np.ndarray) -> _Local:
     logits -= choices.within(np.maximum, logits)
     p = np.exp(logits)
     totals, times = (np.add.reduceat(x, starts, axis=1) for x in (p, counts))
-    value = np.vecdot(counts, np.where(counts > 0, logits, 0)) - np.vecdot(times, np.log(totals))
+    observed, normalisers = np.where(counts > 0, logits, 0), np.log(totals)
+    value = np.vecdot(counts, observed) - np.vecdot(times, normalisers)
     rows = choices.for_rows(choices.sums(p) / totals[..., None])
     np.subtract(choices.features, rows, out=rows)
     slope = (counts[:, None] @ rows).mT

@@ -130,7 +130,7 @@ def _tables(found: Explorer, numbers: np.ndarray) -> dict[str, Any]:
     rewards, offsets = np.asarray(found.rewards), np.asarray(found.offsets)
     for name, values in ("features", features), ("reward", rewards), ("offset", offsets):
         for at in np.argwhere(~(abs(values) <= jnp.finfo(jnp.result_type(float)).max))[:1]:
-            found.refuse(at[0], f"gives {values[*at]} in its {name}; use a finite number")
+            found.refuse(int(at[0]), f"gives {values[*at]} in its {name}; use a finite number")
 
     pairs, starts = np.arange(len(sizes)).repeat(sizes), (sizes.cumsum() - sizes).repeat(sizes)
     cells = numbers[pairs // actions], pairs % actions, np.arange(len(pairs)) - starts
