@@ -37,6 +37,22 @@ def test_from_arrays(seed, staged, reshaped, names):
     assert_exact(problem.env(), problem)
 
 
+@settings(max_examples=8)
+@given(seeds, st.sets(st.sampled_from(OTHERS)))
+def test_from_function(seed, names):
+    first = written.random_written(seed, shared=True, staged=False)
+    problem = written.rewritten(first, names | set(RESHAPING), seed)
+    tables = problem.successors[0], problem.features[0], problem.outcome_rewards[0]
+
+    def outcomes(*pair):
+        listed = zip(*(x[pair] for x in tables), problem.offsets[0][pair], strict=True)
+        return [(s, x, paid + problem.rewards[0][pair], offset) for s, x, paid, offset in listed]
+
+    starts, actions = dict(enumerate(problem.initial)), range(problem.rewards.shape[-1])
+    env = mj.envs.from_function(outcomes, starts, actions, problem.theta, problem.horizon)
+    assert_exact(env, problem)
+
+
 def over_states(seed, names):
     """A problem whose outcome u is state u, as importers of whole tables need."""
     first = written.random_written(seed, U=4)
