@@ -104,10 +104,8 @@ def report(
 ) -> None:
     """Write figures and tables to DIR/report, from as much as has been played."""
     with _notes_and_errors():
-        found, saved = load_results(folder), None
-        if experiment:
-            report_options(document := Document(experiment))
-            saved = document.root.get("report", {})
+        found = load_results(folder)
+        saved = report_options(Document(experiment)) if experiment else None
         known = found.agent.values.tolist()
         given = {"agents": _listed(agents, known), "tune": _listed(tune), "show": _listed(show)}
         others = {"width": width, "axes": axes, "xlim": xlim, "ylim": ylim, "title": title}

@@ -39,6 +39,11 @@ def in_float64(function: Callable) -> Callable:
     return compute
 
 
+def host_float64(tree: Any) -> Any:
+    """Its leaves as NumPy arrays, with those of floats in float64."""
+    return _cast(jax.tree.map(np.asarray, tree), np.float64)
+
+
 def on_host(function: Callable) -> Callable:
     """A function written for `array_module`: NumPy in float64, or compiled if it is traced."""
     compiled = jax.jit(function)
@@ -48,7 +53,7 @@ def on_host(function: Callable) -> Callable:
         if is_traced(arguments):
             with jax.default_matmul_precision("highest"):
                 return compiled(*arguments)
-        return function(*_cast(jax.tree.map(np.asarray, arguments), np.float64))
+        return function(*host_float64(arguments))
 
     return compute
 

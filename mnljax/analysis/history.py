@@ -90,5 +90,5 @@ def _between(log: Trajectory, start: int, stop: int) -> Trajectory:
 
 def _truth(env: Any) -> Any:
     """A wrong model has none."""
-    parameter = getattr(env, "parameter", None)
-    return getattr(env, "theta", None if parameter is None else env.model.unpack(parameter))
+    theta, parameter = getattr(env, "theta", None), getattr(env, "parameter", None)
+    return env.model.unpack(parameter) if theta is None and parameter is not None else theta

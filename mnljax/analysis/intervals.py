@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mnljax import validation
+from mnljax.offline.estimates import normal_quantile
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,14 +41,12 @@ def mean_band(
     It is `mean_interval`, lengthened on the side of the tail by Johnson's correction for skewness.
     It is then cut to `within`, and with ten or more draws to their own range.
     """
-    from scipy.special import ndtri
-
     sample, like = _sample(values)
     (mean, error, half_width), size = _student(sample, confidence), sample.shape[-1]
     with np.errstate(invalid="ignore", divide="ignore"):
         standard = (sample - mean[..., None]) / sample.std(axis=-1, keepdims=True)
         skewness = np.nan_to_num((standard * standard * standard).mean(axis=-1))
-        shift = error * skewness * (2 * ndtri((1 + confidence) / 2) ** 2 + 1) / (6 * size**0.5)
+        shift = error * skewness * (2 * normal_quantile(confidence) ** 2 + 1) / (6 * size**0.5)
         low, high = (
             mean - half_width + np.minimum(shift, 0),
             mean + half_width + np.maximum(shift, 0),

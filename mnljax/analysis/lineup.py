@@ -70,8 +70,9 @@ class Lineup:
 
     @cached_property
     def best(self) -> Parts:
-        """Each line's best setting in each environment."""
-        return {k: selection.best_settings(x, self.shown) for k, x in self.everything.items()}
+        """Each line's best setting in each environment, under the line's name."""
+        best = {k: selection.best_settings(x, self.shown) for k, x in self.everything.items()}
+        return self.named(best, without=self.tuned)
 
     def named(self, parts: Parts, without: Collection[str] = ()) -> Parts:
         """With the names for a legend, which leave out these options wherever they are tuned."""

@@ -233,7 +233,7 @@ def _final(line: drawing.Line, confidence: float) -> tuple[float, np.ndarray]:
 def _profiles(part: "xr.Dataset", option: str, confidence: float) -> dict[tuple[str, int], list]:
     """The points of each line of `sensitivity`, by its label and the number of its colour."""
     settings, found = selection.settings_of(part), defaultdict(list)
-    agents, numbers = [*dict.fromkeys(one.group for one in settings)], dict[str, int]()
+    agents = [*dict.fromkeys(one.group for one in settings)]
     for line, setting in zip(drawing.lines(part), settings, strict=True):
         if option in setting.options:
             others = {k: x for k, x in setting.options.items() if k != option}
@@ -243,7 +243,7 @@ def _profiles(part: "xr.Dataset", option: str, confidence: float) -> dict[tuple[
                 own = int(part[drawing.STYLE][line.row])
                 label = str(part[drawing.NAME][line.row].item())
             point = setting.options[option], *_final(line, confidence)
-            found[label, numbers.setdefault(label, own)].append(point)
+            found[label, own].append(point)
     return found
 
 

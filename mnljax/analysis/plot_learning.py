@@ -10,6 +10,7 @@ from mnljax import validation
 from mnljax.analysis import drawing
 from mnljax.envs.labelled import checked_policy, finite_model, names_of, possible_states
 from mnljax.models.kinds import continues
+from mnljax.offline.estimates import normal_quantile
 from mnljax.simulation import optimal_policy
 
 if TYPE_CHECKING:
@@ -87,9 +88,8 @@ def estimates(
     Choose `coefficients` by name or position; by default the first 12 are shown.
     """
     from matplotlib import pyplot
-    from scipy.special import ndtri
 
-    quantile = ndtri((1 + validation.number("confidence", confidence, below=1)) / 2)
+    quantile = normal_quantile(confidence)
     known = history.coefficient.values.tolist()
     wanted = [coefficients] if isinstance(coefficients, str) else coefficients
     names = [_coefficient(x, known) for x in (known[:_MOST_PANELS] if wanted is None else wanted)]

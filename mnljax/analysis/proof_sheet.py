@@ -44,7 +44,7 @@ def notes(lineup: Lineup) -> Iterator[str]:
 
 
 def edges(lineup: Lineup) -> Iterator[str]:
-    for where, part in lineup.named(lineup.best, without=lineup.tuned).items():
+    for where, part in lineup.best.items():
         found = part["edge"].values if "edge" in part.coords else ()
         for name, edge in zip(part[drawing.NAME].values, found, strict=False):
             if edge:

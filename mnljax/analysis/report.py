@@ -32,7 +32,7 @@ def overview(lineup: Lineup) -> memoryview:
 
 def report(lineup: Lineup) -> Iterator[tuple[str, bytes | memoryview]]:
     """The name and content of each file. No label is part of a name."""
-    best = lineup.named(lineup.best, without=lineup.tuned)
+    best = lineup.best
     width = lineup.options.width or WIDTHS["page" if len(best) > 1 else "column"]
     figures = {re.sub(r"[^a-zA-Z0-9_-]", "_", k): x for k, x in _figures(lineup, best).items()}
     for name, (parts, draw) in figures.items():

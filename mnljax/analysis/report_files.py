@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,16 +51,18 @@ def write_report(results: "xr.Dataset", folder: str | Path, **options: Any) -> l
 
 
 def lineup_of(
-    results: "xr.Dataset", given: Mapping[str, Any], saved: Mapping[str, Any] | None = None
+    results: "xr.Dataset", given: Mapping[str, Any], saved: ReportOptions | None = None
 ) -> Lineup:
     """`given` options replace the `saved` ones, which are by default those kept in the results."""
-    saved = dict(_kept_options(results) if saved is None else saved)
-    given = {name: x for name, x in given.items() if x is not None}
-    new = ReportOptions.of(given)
-    for name, other in ("tune", new.show), ("show", new.tune):
-        saved[name] = [x for x in getattr(ReportOptions.of(saved), name) if x not in other]
-    labels = {**ReportOptions.of(saved).labels, **new.labels}
-    return Lineup(results, ReportOptions.of(saved | given | {"labels": labels}))
+    saved, new = saved or ReportOptions.of(_kept_options(results)), ReportOptions.of(given)
+    kept = replace(
+        saved,
+        tune=[axis for axis in saved.tune if axis not in new.show],
+        show=[axis for axis in saved.show if axis not in new.tune],
+    )
+    changes = {name: getattr(new, name) for name, value in given.items() if value is not None}
+    changes["labels"] = {**saved.labels, **new.labels}
+    return Lineup(results, replace(kept, **changes))
 
 
 def _kept_options(results: "xr.Dataset") -> dict[str, Any]:

@@ -12,6 +12,7 @@ from mnljax.envs import Env, FiniteEnv, Misspecified
 from mnljax.envs.varying import Changing
 from mnljax.models import LogitModel
 from mnljax.models.basis import Basis
+from mnljax.precision import host_float64
 
 # Machines may differ by this many roundings of an entry, or of a feature's usual spread.
 _ROUNDINGS = 32
@@ -38,7 +39,7 @@ def likeness(env: Env, other: Env | None) -> Likeness:
 def same_problem(env: Env, other: Env) -> bool:
     """In the user's units, since whitened axes may turn with the last digits of the features."""
     eps = np.finfo(env.model.initial.dtype).eps
-    both = zip(_columns(_on_host(env)), _columns(_on_host(other)), strict=True)
+    both = zip(_columns(host_float64(env)), _columns(host_float64(other)), strict=True)
     return all(_close(new, old, size, eps) for (new, size), (old, _) in both)
 
 
@@ -49,10 +50,6 @@ def same_axes(env: Any, other: Any) -> bool:
     new, old = env.model.basis, other.model.basis
     eps = np.finfo(new.rotation.dtype).eps
     return np.array_equal(new.lengths, old.lengths) and _close(new.rotation, old.rotation, 1, eps)
-
-
-def _on_host(env: Env) -> Env:
-    return jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), env)
 
 
 def _close(new: Any, old: Any, size: Any, eps: float) -> bool:

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,6 +14,7 @@ from mnljax.models.columns import LOGGED_PRECISION, Log, Rows
 from mnljax.models.logit import LogitModel
 from mnljax.models.trajectory import Trajectory
 from mnljax.models.transitions import cell
+from mnljax.precision import host_float64
 
 
 class FiniteModel(LogitModel):
@@ -86,7 +86,7 @@ class FiniteModel(LogitModel):
 
     def as_written(self) -> dict[str, np.ndarray]:
         """Its tables as `from_arrays` takes them, in float64, each with a first axis of stages."""
-        own = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), self)
+        own = host_float64(self)
         duals, places = own.basis.duals[:, :, own.block], own.basis.coordinates[:, own.block]
         local = np.einsum("ijtn,ujtn->uitn", duals, own.features + own.origins)
         features = np.zeros((self.outcomes, self.dim + 1, *local.shape[2:]))

@@ -70,8 +70,8 @@ def logged(
 
 
 def _numbered(model: Model, columns: dict[str, Any]) -> dict[str, Any]:
-    own = {name: kind for name, kind in LABELLED.items() if name in columns}
-    return columns | {x: labels_of(model).numbered(kind, x, columns[x]) for x, kind in own.items()}
+    labels = labels_of(model)
+    return columns | {x: labels.numbered(kind, x, columns[x]) for x, kind in LABELLED.items()}
 
 
 def _as_rows(given: Rows) -> Rows:

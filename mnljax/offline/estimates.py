@@ -38,9 +38,8 @@ class Fit(_Estimates):
     def table(self, confidence: float = 0.95) -> "pd.DataFrame":
         """Each `coefficient` with its `standard_error`, and its interval from `low` to `high`."""
         import pandas as pd
-        from scipy.special import ndtri
 
-        quantile = ndtri((1 + validation.number("confidence", confidence, below=1)) / 2)
+        quantile = normal_quantile(confidence)
         names = coefficient_names(self.names, self.theta.shape[-1])
         index = pd.Index(names, tupleize_cols=False)
         if self.theta.ndim == 2:
@@ -72,6 +71,13 @@ class Fit(_Estimates):
             + f"\n{self.transitions:,} observations, log-likelihood {self.log_likelihood:,.3f}"
             + ", not converged" * (not self.converged)
         )
+
+
+def normal_quantile(confidence: float) -> float:
+    """How many standard errors an interval reaches on each side."""
+    from scipy.special import ndtri
+
+    return float(ndtri((1 + validation.number("confidence", confidence, below=1)) / 2))
 
 
 def reported(

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -14,7 +13,7 @@ from mnljax.models.kinds import require_model
 from mnljax.models.labels import labels_of, places_in
 from mnljax.offline.estimates import Fit
 from mnljax.offline.replaying import checked_log, replay
-from mnljax.precision import on_device
+from mnljax.precision import host_float64, on_device
 
 
 class WarmStarted(Wrapper):
@@ -79,9 +78,7 @@ def _stored(model: Any, found: Fit) -> tuple[Array, Array]:
     theta = np.where(known, found.theta[..., order], 0)
     covariance = np.broadcast_to(found.covariance[..., order, :][..., order], (stages, dim, dim))
 
-    basis = jax.tree.map(
-        lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), model.basis
-    )
+    basis = host_float64(model.basis)
     places = basis.coordinates.T.clip(max=dim - 1)  # [G, b]
     known = known[:, places] & (dim > basis.coordinates.T)
     both, unit = known[..., None] & known[..., None, :], np.eye(places.shape[1])

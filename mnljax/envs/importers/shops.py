@@ -127,11 +127,11 @@ def _checked_customers(customers: Any) -> tuple[Names | None, Any]:
 
 def _checked_goods(attributes: Any, theta: Any, types: Names | None) -> _Goods:
     if types is None:
-        return _stacked([attributes], [theta])
+        return _stacked([attributes], theta)
     if isinstance(attributes, Mapping) or np.ndim(attributes) == 3:
-        return _stacked(_by_type("attributes", attributes, types), [theta] * len(types))
+        return _stacked(_by_type("attributes", attributes, types), theta)
     thetas = [None] * len(types) if theta is None else _by_type("theta", theta, types)
-    own = _stacked([attributes] * len(types), thetas)
+    own = _stacked([attributes] * len(types), thetas[0])
     xp, dim = validation.array_module(own.attributes), own.attributes.shape[-1]
     blocks = xp.einsum("cnd,ck->cnkd", own.attributes, np.eye(len(types)))
     names = own.features and tuple(f"{kind}: {name}" for kind in types for name in own.features)
@@ -158,9 +158,9 @@ def _by_type(name: str, given: Any, types: Names) -> list[Any]:
     return list(given)
 
 
-def _stacked(tables: list[Any], thetas: list[Any]) -> _Goods:
+def _stacked(tables: list[Any], theta: Any) -> _Goods:
     """Every table in the first one's order of rows and columns."""
-    first, theta, features = by_name("attributes", tables[0], thetas[0])
+    first, theta, features = by_name("attributes", tables[0], theta)
     names, found = tuple(first.index) if hasattr(first, "columns") else None, []
     for one in tables:
         one = by_name("attributes", one, features and dict.fromkeys(features, 0))[0]
